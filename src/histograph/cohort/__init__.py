@@ -1,0 +1,1 @@
+"""Labels, patients and splits."""

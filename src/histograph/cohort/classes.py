@@ -1,0 +1,85 @@
+"""What a label means: which spellings are one class, whether classes have an order, and which are benign."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from histograph.errors import UsageError, name_a_few
+
+_BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?"}
+_BENIGN = {"benign", "normal", "negative", "0+0", "no tumor", "no tumour", "non-cancer", "normal_tissue"}
+_NUMBER = re.compile(r"(?:(?:isup|gg|grade group|grade|group|pattern|gleason|g)[ _-]*)*(-?\d+(?:[.,]\d+)?)")
+_GLEASON = re.compile(r"(?:gleason|gs)? ?(?:\d+ ?\( ?)?([0-5])(?:\.0)? ?\+ ?([0-5])(?:\.0)?(?: ?\)| ?= ?\d+)?")
+_ROMAN = re.compile(r"(?:(?:isup|gg|grade group|grade)[ _-]*)+(i|ii|iii|iv|v)")
+_GRADE_WORD = re.compile(r"(low|intermediate|high)[ _-]grade")
+
+
+def class_key(label: str) -> str:
+    """The same for every spelling of a class: `2`, `2.0` and `GG2`; `3+4` and `3 + 4 = 7`. Empty if blank."""
+    text = " ".join(label.casefold().split())
+    if text in _BLANK:
+        return ""
+    if gleason := _GLEASON.fullmatch(text):
+        return f"{gleason[1]}+{gleason[2]}"
+    if roman := _ROMAN.fullmatch(text):
+        return str(("i", "ii", "iii", "iv", "v").index(roman[1]) + 1)
+    if number := _NUMBER.fullmatch(text):
+        return f"{float(number[1].replace(',', '.')):.12g}"
+    return text
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: tuple[str, ...]
+    """As the labels were spelt; from lowest to highest if `ordered`."""
+    ordered: bool
+    benign: tuple[str, ...] = ()
+
+    def index(self, label: str) -> int | None:
+        keys = [class_key(name) for name in self.names]
+        key = class_key(label)
+        if key in keys:
+            return keys.index(key)
+        if self.ordered and len(self.benign) == 1 and key in _BENIGN:
+            return self.names.index(self.benign[0])
+        return None
+
+
+def find_classes(labels: Iterable[str], order: Sequence[str] | None = None, zero_is_benign: bool = False) -> Classes:
+    """Classes are ordered only if they are numbers or grades, or `order` says so."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for label in labels:
+        spellings[class_key(label)][label] += 1
+    zero_is_benign |= any(label.casefold().startswith(("isup", "gg")) for label in spellings.get("0", ()))
+    benign = [key for key in spellings if key in _BENIGN or (key == "0" and zero_is_benign)]
+    ranks = {key: _rank(key) for key in spellings if key not in benign}
+    kinds = {rank[0] if rank else None for rank in ranks.values()}
+    ordered = len(kinds) == 1 and None not in kinds
+
+    if order is not None:
+        keys = [class_key(name) for name in order]
+        if left_out := [spellings[key].most_common(1)[0][0] for key in spellings if key not in keys]:
+            raise UsageError(f"--class-order leaves out {name_a_few(left_out)}. List every class once.")
+        if len(set(keys)) < len(keys):
+            raise UsageError("--class-order names a class twice. List every class once.")
+        keys, ordered = [key for key in keys if key in spellings], True
+    elif ordered:
+        for other in benign[1:]:  # PANDA's two centres write `0+0` and `negative`
+            spellings[benign[0]] += spellings.pop(other)
+        benign = benign[:1]
+        keys = benign + sorted(ranks, key=lambda key: ranks[key] or ())
+    else:
+        keys = sorted(spellings)
+    name = {key: min(spellings[key], key=lambda text: (-spellings[key][text], len(text), text)) for key in keys}
+    return Classes(tuple(name.values()), ordered, tuple(name[key] for key in keys if key in benign))
+
+
+def _rank(key: str) -> tuple[str, float, float] | None:
+    """The kind of scale, and the place on it."""
+    if gleason := _GLEASON.fullmatch(key):
+        primary, secondary = int(gleason[1]), int(gleason[2])
+        return "gleason", primary + secondary, primary
+    if word := _GRADE_WORD.fullmatch(key):
+        return "word", ("low", "intermediate", "high").index(word[1]), 0
+    return ("number", float(key), 0) if _NUMBER.fullmatch(key) else None

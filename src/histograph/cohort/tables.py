@@ -1,0 +1,102 @@
+"""Reading a table as people save it. Every cell stays text, so `007` is never 7."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from histograph.errors import InputError
+
+_HEADER_WITHIN_ROWS = 30
+_LIMIT_BYTES = 200 << 20
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]
+    rows: dict[int, list[str]]
+    """Cells by row number, counted as a spreadsheet shows it."""
+
+    def find(self, *names: str) -> int | None:
+        """The first of `names` that is a column, in any letter case and with any separators."""
+        keys = [column_key(cell) for cell in self.header]
+        for name in map(column_key, names):
+            if keys.count(name) > 1:
+                raise InputError(self.path, f"has two columns called {name!r}", "Rename or delete one")
+            if name in keys:
+                return keys.index(name)
+        return None
+
+    def require(self, name: str, option: str) -> int:
+        column = self.find(name)
+        if column is None:
+            raise InputError(self.path, f"has no column {name!r}", f"Give {option} one of: {', '.join(self.header)}")
+        return column
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def read_table(path: Path, id_columns: Collection[str]) -> Table:
+    """CSV, TSV or xlsx. The header is the first row with one of `id_columns`; titles may stand above it."""
+    wanted = set(map(column_key, id_columns))
+    try:
+        if path.stat().st_size > _LIMIT_BYTES:
+            raise InputError(path, "is over 200 MB", "Give a table with one row for each slide")
+        for grid in _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _splittings(path):
+            for number, cells in enumerate(grid[:_HEADER_WITHIN_ROWS], 1):
+                if wanted.intersection(map(column_key, cells)) and sum(map(bool, cells)) > 1:
+                    return _table(path, grid, number)
+    except UnicodeDecodeError as error:
+        raise InputError(path, "is not UTF-8 text", 'Save it as "CSV UTF-8" or as .xlsx') from error
+    except InputError:
+        raise
+    except Exception as error:  # a workbook can fail in its zip, its XML or its cells
+        raise InputError(path, f"cannot be read as a table ({error})", "Give a CSV, TSV or .xlsx file") from error
+    raise InputError(
+        path,
+        "has no header with a column of slide ids and another column",
+        f"Call that column one of: {', '.join(id_columns)}",
+    )
+
+
+def _table(path: Path, grid: list[list[str]], header_number: int) -> Table:
+    header = grid[header_number - 1]
+    rows = {}
+    for number, cells in enumerate(grid[header_number:], header_number + 1):
+        if any(cells[len(header) :]):
+            raise InputError(path, f"row {number} has more cells than the header", "Quote cells that hold a comma")
+        if any(cells) and cells != header:
+            rows[number] = (cells + [""] * len(header))[: len(header)]
+    return Table(path, header, rows)
+
+
+def _splittings(path: Path) -> Iterator[list[list[str]]]:
+    text = path.read_text(encoding="utf-8-sig")
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        yield [[_clean(cell) for cell in row] for row in reader]
+
+
+def _sheets(path: Path) -> Iterator[list[list[str]]]:
+    import openpyxl
+
+    for sheet in openpyxl.load_workbook(path, data_only=True):
+        if sheet.sheet_state == "visible":
+            yield [[_cell_text(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()]
+
+
+def _cell_text(value: object, number_format: str) -> str:
+    """What the spreadsheet shows: no `.0` on whole numbers, and the zeros of a format such as `000`."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
+        return str(int(value)).zfill(len(number_format) if set(number_format) == {"0"} else 0)
+    return "" if value is None else _clean(str(value))
+
+
+def _clean(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", cell).split())

@@ -1,0 +1,92 @@
+"""Finding input files, and the id that each one goes by."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+
+from histograph.errors import Failure, UsageError, name_a_few
+from histograph.options import Inputs
+
+SLIDE_SUFFIXES = (
+    *(".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".png", ".jpeg", ".jpg"),
+    *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".dcm", ".svslide", ".vms", ".vmu", ".czi", ".avs"),
+)
+FEATURE_SUFFIXES = (".h5", ".pt", ".npy")
+
+GENERATED_MARKER = ".histograph-generated"
+"""A folder with this file holds our own pictures or working files, which are not inputs."""
+
+
+def slide_id(name: str) -> str:
+    """A file name less its known extension. Other dots stay: TCGA's names contain them."""
+    name = unicodedata.normalize("NFC", name)
+    suffix = next((s for s in SLIDE_SUFFIXES + FEATURE_SUFFIXES if name.lower().endswith(s)), "")
+    return name[: len(name) - len(suffix)]
+
+
+def is_feature_file(path: Path) -> bool:
+    return path.name.lower().endswith(FEATURE_SUFFIXES)
+
+
+def generated_folder(folder: Path) -> Path:
+    """Create a folder that later searches for inputs pass over."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / GENERATED_MARKER).touch()
+    return folder
+
+
+def find_files(inputs: Inputs, suffixes: tuple[str, ...]) -> tuple[list[Path], list[Failure]]:
+    """Files named outright, and those with a known suffix under each folder, each once."""
+    named = [Path(inputs)] if isinstance(inputs, str | PathLike) else [Path(each) for each in inputs]
+    found: dict[tuple[Path, str], Path] = {}
+    missing = []
+    for path in named:
+        if not path.exists():
+            missing.append(Failure(str(path), "there is no such file or folder", "Check the path"))
+            continue
+        for file in _walk(path, suffixes) if path.is_dir() else [path]:
+            found.setdefault((file.resolve(), file.name), file)
+    if not found:
+        raise UsageError(
+            str(missing[0])
+            if missing
+            else f"{name_a_few([str(path) for path in named]) or 'The input'}: holds no file ending in "
+            f"{', '.join(suffixes)}. Give a file, or a folder with such files."
+        )
+    return list(found.values()), missing
+
+
+def by_id(files: list[Path]) -> tuple[dict[str, Path], list[Failure]]:
+    """Key files by id. Files that share one are all refused, since either might be the one meant."""
+    sharing = defaultdict(list)
+    for file in files:
+        sharing[slide_id(file.name).casefold()].append(file)
+    unique = {slide_id(group[0].name): group[0] for group in sharing.values() if len(group) == 1}
+    failures = [
+        Failure(
+            str(file),
+            f"has the same id as {name_a_few([str(other) for other in group if other != file])}",
+            "Rename one of them, or leave it out",
+        )
+        for group in sharing.values()
+        if len(group) > 1
+        for file in group
+    ]
+    return dict(sorted(unique.items())), failures
+
+
+def _walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    seen = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        here = Path(folder)
+        if here.resolve() in seen or (GENERATED_MARKER in names and here != root):
+            subfolders.clear()
+            continue
+        seen.add(here.resolve())
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith(suffixes) and not name.startswith("."):
+                yield here / name

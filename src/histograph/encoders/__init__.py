@@ -1,0 +1,1 @@
+"""One table of tile encoders, and the runtimes that execute them."""

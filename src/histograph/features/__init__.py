@@ -1,0 +1,1 @@
+"""Feature files, and the pipeline that makes them from slides."""

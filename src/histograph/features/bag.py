@@ -1,0 +1,32 @@
+"""One slide's features in memory."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from histograph.arrays import Floats
+from histograph.features.recipe import Recipe
+from histograph.features.source import Source
+
+
+@dataclass(frozen=True)
+class Bag:
+    id: str
+    path: Path
+    features: Floats
+    """(tiles, width), float32."""
+    recipe: Recipe
+    coords: Floats | None = None
+    """(tiles, 2): top-left x and y in level-0 pixels."""
+    tile_level0_px: float | None = None
+    whole_image: Floats | None = None
+    """(width,): for a plain image, the features of all of it shrunk to one tile."""
+    source: Source | None = None
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """What stays the same when the slide or its feature file is renamed."""
+        own = hashlib.sha256(np.ascontiguousarray(self.features).data).hexdigest()
+        return [own, self.source.sha256] if self.source else [own]

@@ -1,0 +1,77 @@
+"""Histograph's feature file: HDF5 in TRIDENT's layout, with its recipe and source as attributes."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from histograph.arrays import Floats
+from histograph.errors import InputError
+from histograph.features.recipe import Recipe
+from histograph.features.source import Source
+from histograph.slides.tiling import Tiling
+from histograph.storage import atomic_path
+
+FORMAT_VERSION = 1
+MPP_AT_1X = 10.0
+"""The field's convention: 20× is 0.5 µm/px."""
+
+_VERSION_KEY = "histograph_format_version"
+_SOURCE_PREFIX = "source_"
+
+
+def write_features(
+    path: Path,
+    batches: Iterable[Floats],
+    tiling: Tiling,
+    slide_size: tuple[int, int],
+    recipe: Recipe,
+    source: Source,
+) -> None:
+    """Write batches as they arrive. A row after the last tile is the whole-image vector."""
+    count = len(tiling.coords)
+    with atomic_path(path) as partial, h5py.File(partial, "w") as file:
+        features = file.create_dataset("features", (count, recipe.width), np.float32)
+        row = 0
+        for batch in batches:
+            if row == count:
+                file["whole_image"] = batch[0]
+            else:
+                features[row : row + len(batch)] = batch
+                row += len(batch)
+        features.attrs.update(name=path.stem, encoder=recipe.encoder)
+        file.create_dataset("coords", data=tiling.coords).attrs.update(
+            name=path.stem,
+            patch_size=tiling.tile_px,
+            patch_size_level0=tiling.tile_level0_px,
+            # Of an unknown scale only the ratio is known.
+            level0_magnification=MPP_AT_1X / tiling.slide_mpp if tiling.slide_mpp else 1.0,
+            target_magnification=MPP_AT_1X / recipe.mpp if recipe.mpp else 1.0,
+            overlap=0,
+            level0_width=slide_size[0],
+            level0_height=slide_size[1],
+        )
+        described = {
+            _VERSION_KEY: FORMAT_VERSION,
+            "slide_mpp": tiling.slide_mpp,
+            **asdict(recipe),
+            **{_SOURCE_PREFIX + key: value for key, value in asdict(source).items()},
+        }
+        file.attrs.update({key: value for key, value in described.items() if value is not None})
+
+
+def read_description(file: h5py.File) -> tuple[Recipe, Source] | None:
+    """How one of our files was made; None for another tool's."""
+    found = {key: value.item() if isinstance(value, np.generic) else value for key, value in file.attrs.items()}
+    if _VERSION_KEY not in found:
+        return None
+    if found[_VERSION_KEY] > FORMAT_VERSION:
+        raise InputError(file.filename, "was written by a newer Histograph", "Upgrade Histograph")
+    return Recipe(**_pick(found, Recipe)), Source(**_pick(found, Source, _SOURCE_PREFIX))
+
+
+def _pick(attributes: dict[str, Any], record: type, prefix: str = "") -> dict[str, Any]:
+    return {f.name: attributes[prefix + f.name] for f in fields(record) if prefix + f.name in attributes}

@@ -1,0 +1,48 @@
+"""The record of which slide a feature file was made from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from histograph.errors import InputError
+from histograph.slides.opening import slide_files
+from histograph.storage import hash_file, hash_values
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    sha256: str
+    stamp: str
+    """Sizes and change times. While they stand, the content need not be hashed again."""
+    declared_mpp: float | None = None
+    mask_sha256: str | None = None
+
+    @classmethod
+    def of(
+        cls, path: Path, declared_mpp: float | None = None, mask: Path | None = None, known: "Source | None" = None
+    ) -> "Source":
+        try:
+            files = slide_files(path)
+            stamp = hash_values([(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(Path.stat, files)])
+            if known and (known.path, known.stamp) == (str(path.absolute()), stamp):
+                content = known.sha256
+            else:
+                hashes = [hash_file(file) for file in files]
+                content = hashes[0] if len(hashes) == 1 else hash_values(sorted(hashes))
+            return cls(str(path.absolute()), content, stamp, declared_mpp, hash_file(mask) if mask else None)
+        except OSError as error:
+            raise InputError(
+                error.filename or path, f"cannot be read ({error.strerror})", "Check the path and its permissions"
+            ) from error
+
+    def gives_same_tiles(self, other: "Source") -> bool:
+        return (self.sha256, self.declared_mpp, self.mask_sha256) == (
+            other.sha256,
+            other.declared_mpp,
+            other.mask_sha256,
+        )
+
+    def is_still_there(self) -> bool:
+        """Whether the slide is where it was, unchanged."""
+        path = Path(self.path)
+        return path.is_file() and Source.of(path, known=self).sha256 == self.sha256

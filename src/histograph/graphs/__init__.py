@@ -1,0 +1,1 @@
+"""Building graphs over tiles, and denoising signals on them. Everything is sparse."""

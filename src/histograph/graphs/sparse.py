@@ -1,0 +1,96 @@
+"""A symmetric sparse matrix whose products pass gradients to both factors."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class SymmetricMatrix:
+    """Compressed rows. Being symmetric, it needs no transpose on the way back."""
+
+    row_starts: Tensor
+    columns: Tensor
+    values: Tensor
+
+    @classmethod
+    def from_entries(cls, indices: Tensor, values: Tensor, size: int) -> "SymmetricMatrix":
+        """`indices` (2, entries) holds both (i, j) and (j, i). Repeated entries are summed."""
+        keys, place = torch.unique(indices[0].long() * size + indices[1], return_inverse=True)
+        row_starts = torch.searchsorted(keys, torch.arange(size + 1, device=keys.device) * size)
+        summed = values.new_zeros(len(keys)).index_add(0, place, values)
+        return cls(row_starts.int(), (keys % size).int(), summed)
+
+    @classmethod
+    def block_diagonal(cls, blocks: Sequence["SymmetricMatrix"]) -> "SymmetricMatrix":
+        row_starts, columns, nodes, entries = [blocks[0].row_starts[:1]], [], 0, 0
+        for block in blocks:
+            row_starts.append(block.row_starts[1:] + entries)
+            columns.append(block.columns + nodes)
+            nodes, entries = nodes + block.size, entries + len(block.columns)
+        return cls(torch.cat(row_starts), torch.cat(columns), torch.cat([block.values for block in blocks]))
+
+    @property
+    def size(self) -> int:
+        return len(self.row_starts) - 1
+
+    @property
+    def rows(self) -> Tensor:
+        return torch.repeat_interleave(self.row_starts.diff()).long()
+
+    def with_values(self, values: Tensor) -> "SymmetricMatrix":
+        return replace(self, values=values)
+
+    def to(self, device: torch.device) -> "SymmetricMatrix":
+        return SymmetricMatrix(self.row_starts.to(device), self.columns.to(device), self.values.to(device))
+
+    def squared(self) -> "SymmetricMatrix":
+        """M·M as a sum over two-step paths, which keeps it differentiable in the values."""
+        middle = self.columns.long()
+        onward = self.row_starts.diff()[middle].long()
+        first = torch.repeat_interleave(onward)
+        skipped = self.row_starts[middle] - (onward.cumsum(0) - onward)
+        second = torch.arange(len(first), device=first.device) + skipped[first]
+        ends = torch.stack([self.rows[first], middle[second]])
+        return SymmetricMatrix.from_entries(ends, self.values[first] * self.values[second], self.size)
+
+    @cached_property
+    def _compressed(self) -> Tensor:
+        with warnings.catch_warnings(action="ignore"):  # PyTorch calls its CSR support beta
+            shape = (self.size, self.size)
+            return torch.sparse_csr_tensor(
+                self.row_starts, self.columns, self.values.detach(), shape, check_invariants=False
+            )
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        return _Product.apply(self.values, x, self)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, x: Tensor, matrix: SymmetricMatrix) -> Tensor:
+        ctx.matrix = matrix
+        if values.requires_grad:
+            ctx.save_for_backward(x)
+        return matrix._compressed @ x.contiguous()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        matrix, of_values = ctx.matrix, None
+        if ctx.needs_input_grad[0]:
+            of_values = (gradient[matrix.rows] * ctx.saved_tensors[0][matrix.columns]).sum(dim=1)
+        return of_values, matrix @ gradient if ctx.needs_input_grad[1] else None, None
+
+
+def normalised_adjacency(edge_index: Tensor, size: int, edge_weight: Tensor | None = None) -> SymmetricMatrix:
+    """Â = D̃^-½ (A + I) D̃^-½, eq. 1 of the grading paper. `edge_index` holds each edge both ways."""
+    weight = torch.ones(edge_index.shape[1], device=edge_index.device) if edge_weight is None else edge_weight
+    loops = torch.arange(size, device=edge_index.device).expand(2, size)
+    indices, weight = torch.cat([edge_index, loops], dim=1), torch.cat([weight, weight.new_ones(size)])
+    scale = weight.new_zeros(size).index_add(0, indices[0], weight).rsqrt()
+    return SymmetricMatrix.from_entries(indices, scale[indices[0]] * weight * scale[indices[1]], size)

@@ -1,0 +1,1 @@
+"""Reading and writing pixels, finding tissue, and cutting tiles."""

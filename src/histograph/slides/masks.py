@@ -1,0 +1,114 @@
+"""The user's own tissue mask: a picture, or outlines in GeoJSON."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openslide
+from PIL import Image, ImageDraw
+
+from histograph.arrays import Mask
+from histograph.errors import InputError
+from histograph.slides.image_slide import open_image
+from histograph.slides.slide import Slide
+
+_OUTLINE_SUFFIXES = (".geojson", ".json")
+_SUFFIXES = (*_OUTLINE_SUFFIXES, ".png", ".tif", ".tiff")
+
+
+def find_mask(masks: Path, slide_id: str) -> Path:
+    """`masks` itself if it is a file, else `<id>` or `<id>_mask` in that folder."""
+    if not masks.is_dir():
+        return masks
+    names = [f"{slide_id}{ending}{suffix}" for ending in ("_mask", "") for suffix in _SUFFIXES]
+    found = next((masks / name for name in names if (masks / name).is_file()), None)
+    if found is None:
+        raise InputError(
+            masks,
+            f"holds no mask for {slide_id}",
+            f"Add {slide_id}.geojson or {slide_id}_mask.png, or run this slide without --mask",
+        )
+    return found
+
+
+def read_mask(path: Path, slide: Slide, shape: tuple[int, int]) -> Mask:
+    """The mask over the slide's scanned part, resampled to `shape` (rows, columns)."""
+    size = (shape[1], shape[0])
+    try:
+        if path.suffix.lower() in _OUTLINE_SUFFIXES:
+            return np.asarray(_draw_outlines(path, slide, size))
+        return np.asarray(_fit_picture(path, slide, size)) > 127
+    except (OSError, ValueError, KeyError, TypeError, IndexError, openslide.OpenSlideError) as error:
+        raise InputError(
+            path,
+            f"cannot be read as a mask ({error!r})",
+            "Give GeoJSON polygons, or a PNG or TIFF that is zero outside the tissue",
+        ) from error
+
+
+def _draw_outlines(path: Path, slide: Slide, size: tuple[int, int]) -> Image.Image:
+    """Coordinates are QuPath's: level-0 pixels from the corner of the scanned part."""
+    scale = np.divide(size, slide.bounds[2:])
+    canvas = Image.new("1", size)
+    polygons = list(_polygons(json.loads(path.read_bytes())))
+    if not polygons:
+        raise ValueError("no polygon")
+    for polygon in polygons:
+        rings = [np.array(ring, float)[:, :2] * scale - 0.5 for ring in polygon]
+        corner = np.clip(rings[0].min(axis=0), 0, size).astype(int)
+        far_corner = np.clip(rings[0].max(axis=0) + 2, 0, size).astype(int)
+        # Drawn apart, so that one polygon's hole does not erase another polygon.
+        shape = Image.new("1", tuple((far_corner - corner).tolist()))
+        for index, ring in enumerate(rings):
+            ImageDraw.Draw(shape).polygon(np.rint(ring - corner).ravel().tolist(), fill=index == 0)
+        canvas.paste(1, tuple(corner.tolist()), shape)
+    return canvas
+
+
+def _polygons(node: Any) -> Iterator[list[Any]]:
+    if isinstance(node, list):
+        for child in node:
+            yield from _polygons(child)
+    elif isinstance(node, dict):
+        if node.get("type") == "Polygon":
+            yield node["coordinates"]
+        elif node.get("type") == "MultiPolygon":
+            yield from node["coordinates"]
+        else:
+            yield from _polygons([node.get(key) for key in ("features", "geometry", "geometries")])
+
+
+def _fit_picture(path: Path, slide: Slide, size: tuple[int, int]) -> Image.Image:
+    """Any value but zero is tissue, so label masks work. The picture spans the slide or its scanned part."""
+    inside = _nonzero(path, size)
+    for x, y, width, height in (slide.bounds._replace(x=0, y=0, width=slide.size[0], height=slide.size[1]), slide.bounds):
+        scale_x, scale_y = inside.width / width, inside.height / height
+        if abs(scale_x - scale_y) <= 0.02 * scale_x + 1 / min(width, height):
+            left, top = (slide.bounds.x - x) * scale_x, (slide.bounds.y - y) * scale_y
+            right = min(left + slide.bounds.width * scale_x, inside.width)
+            bottom = min(top + slide.bounds.height * scale_y, inside.height)
+            return inside.resize(size, Image.Resampling.BOX, (left, top, right, bottom))
+    raise InputError(
+        path,
+        f"is {inside.width} × {inside.height} px, another shape than {slide.path.name} "
+        f"({slide.size[0]} × {slide.size[1]} px)",
+        "Give a mask that covers the whole slide, at any resolution",
+    )
+
+
+def _nonzero(path: Path, size: tuple[int, int]) -> Image.Image:
+    if openslide.OpenSlide.detect_format(path):
+        with openslide.OpenSlide(path) as pyramid:
+            level = pyramid.get_best_level_for_downsample(pyramid.dimensions[0] / size[0])
+            image = pyramid.read_region((0, 0), level, pyramid.level_dimensions[level])
+    else:
+        image = open_image(path)
+    with image:
+        values = np.asarray(image).reshape(image.height, image.width, -1)
+        if image.mode in ("RGBA", "LA"):
+            inside = values[..., :-1].any(axis=2) & (values[..., -1] > 0)
+        else:
+            inside = values.any(axis=2)
+    return Image.fromarray(inside).convert("L")

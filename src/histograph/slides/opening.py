@@ -1,0 +1,67 @@
+"""Choosing the reader for a file, and knowing which files make up one slide."""
+
+import math
+from pathlib import Path
+
+import openslide
+import tifffile
+
+from histograph.errors import InputError
+from histograph.slides.image_slide import ImageSlide
+from histograph.slides.openslide_slide import OpenSlideSlide
+from histograph.slides.slide import Slide, damaged
+from histograph.slides.tiff_slide import OmeTiffSlide
+
+_LARGEST_FIELD_PX = 6000 * 6000  # a flat tiled TIFF up to this size is a camera's field, not a scan
+
+
+def open_slide(path: Path) -> Slide:
+    """Open a slide or plain image by its content. Raises `InputError` if it cannot be read."""
+    try:
+        vendor = openslide.OpenSlide.detect_format(path)
+        if vendor in (None, "generic-tiff") and path.suffix.lower() in (".tif", ".tiff", ".btf"):
+            with tifffile.TiffFile(path) as tiff:
+                if tiff.is_ome:
+                    return OmeTiffSlide(path)
+                if len(tiff.pages) == 1 and not tiff.pages.first.subifds and _is_field(tiff.pages.first):
+                    return ImageSlide(path)
+        return OpenSlideSlide(path) if vendor else ImageSlide(path)
+    except InputError:
+        raise
+    except Exception as error:  # each codec has error types of its own
+        raise damaged(path, error) from error
+
+
+def _is_field(page: tifffile.TiffPage) -> bool:
+    return math.prod((page.imagewidth, page.imagelength)) <= _LARGEST_FIELD_PX
+
+
+def slide_files(path: Path) -> list[Path]:
+    """Every file that holds part of the slide at `path`."""
+    suffix = path.suffix.lower()
+    if suffix == ".mrxs":
+        return [path, *sorted(file for file in path.with_suffix("").glob("*") if file.is_file())]
+    if suffix in (".vms", ".vmu"):
+        parts = (file for file in path.parent.iterdir() if file.name.startswith(path.stem) and file.is_file())
+        return sorted(parts)
+    if suffix == ".dcm" and (series := _dicom_series(path)):
+        siblings = (file for file in path.parent.iterdir() if file.suffix.lower() == ".dcm")
+        return sorted(file for file in siblings if _dicom_series(file) == series)
+    return [path]
+
+
+def one_file_per_slide(files: list[Path]) -> list[Path]:
+    """Drop files that are only parts of another slide in the list, such as a DICOM series' levels."""
+    parts: set[Path] = set()
+    for file in files:
+        if file not in parts:
+            parts.update(part for part in slide_files(file) if part != file)
+    return [file for file in files if file not in parts]
+
+
+def _dicom_series(path: Path) -> str | None:
+    try:
+        with openslide.OpenSlide(path) as slide:
+            return slide.properties.get("dicom.SeriesInstanceUID")
+    except openslide.OpenSlideError:
+        return None

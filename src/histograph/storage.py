@@ -1,0 +1,74 @@
+"""Writing files so that nothing half-written is ever seen, and naming things by their content."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from histograph.errors import InputError
+
+_PARTIAL = ".partial"
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a hidden sibling to write to. It becomes `path` only if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+@contextmanager
+def exclusive_folder(folder: Path) -> Iterator[None]:
+    """Create an output folder, keep other runs out of it, and sweep up after a killed one."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            folder, "another run is writing to this folder", "Wait for it, or give another --out"
+        ) from None
+    except OSError as error:
+        raise InputError(
+            folder, f"cannot be used as a folder to write to ({error.strerror})", "Give another --out"
+        ) from error
+    with lock:
+        for leftover in folder.glob(f".*{_PARTIAL}"):
+            leftover.unlink()
+        yield
+
+
+def cache_folder() -> Path:
+    """Where compiled encoders are kept. Everything in it can be rebuilt."""
+    return Path(os.environ.get("HISTOGRAPH_CACHE") or platformdirs.user_cache_path("histograph"))
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hash_values(*values: object) -> str:
+    """SHA-256 of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
