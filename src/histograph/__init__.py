@@ -1,1 +1,45 @@
-"""x"""
+"""Histograph grades whole-slide images with a graph transformer.
+
+Each command is one call here. They load on first use, so importing the package is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from histograph.errors import Failure, HistographError, InputError, UsageError
+
+if TYPE_CHECKING:
+    from histograph.workflows.catalogue import list_encoders
+    from histograph.workflows.demonstration import demo
+    from histograph.workflows.evaluation import evaluate
+    from histograph.workflows.extraction import extract
+    from histograph.workflows.prediction import predict
+    from histograph.workflows.training import train
+
+_HOMES = {
+    "demo": "demonstration",
+    "evaluate": "evaluation",
+    "extract": "extraction",
+    "list_encoders": "catalogue",
+    "predict": "prediction",
+    "train": "training",
+}
+
+__all__ = [
+    "Failure",
+    "HistographError",
+    "InputError",
+    "UsageError",
+    "demo",
+    "evaluate",
+    "extract",
+    "list_encoders",
+    "predict",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'histograph' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"histograph.workflows.{_HOMES[name]}"), name)

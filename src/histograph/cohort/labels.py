@@ -10,6 +10,7 @@ from histograph.cohort.names import patient_in_name
 from histograph.cohort.tables import Table, column_key, read_table
 from histograph.discovery import slide_id
 from histograph.errors import InputError, name_a_few
+from histograph.progress import log
 
 _ID_COLUMNS = (
     *("slide_id", "image_id", "slide", "wsi", "filename", "slide_name", "image", "image_name"),
@@ -38,6 +39,20 @@ class Matching:
     """By slide id, for the slides that have a label."""
     without_label: list[str]
     without_file: list[str]
+
+    def log_leftovers(self) -> None:
+        if self.without_label:
+            log.warning(
+                "%d slides have no label and are left out: %s",
+                len(self.without_label),
+                name_a_few(self.without_label),
+            )
+        if self.without_file:
+            log.info(
+                "%d rows of the table have no file: %s",
+                len(self.without_file),
+                name_a_few(self.without_file, 3),
+            )
 
 
 @dataclass(frozen=True)
@@ -70,7 +85,10 @@ class Labels:
 
 
 def read_labels(
-    path: Path, label_column: str | None = None, patient_column: str | None = None, site_column: str | None = None
+    path: Path,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    site_column: str | None = None,
 ) -> Labels:
     """Columns that are not named are recognised by their usual names. Nothing ambiguous is guessed."""
     table = read_table(path, _ID_COLUMNS)
@@ -94,8 +112,14 @@ def read_labels(
             {table.header[i]: cell for i, cell in enumerate(cells) if table.header[i] and i != ids and cell},
         )
         _, first = cases.setdefault(name.casefold(), (name, case))
-        if (class_key(first.label), first.patient, first.site) != (class_key(case.label), case.patient, case.site):
-            raise InputError(path, f"rows {first.row} and {number} disagree about slide {name}", "Keep one of them")
+        if (class_key(first.label), first.patient, first.site) != (
+            class_key(case.label),
+            case.patient,
+            case.site,
+        ):
+            raise InputError(
+                path, f"rows {first.row} and {number} disagree about slide {name}", "Keep one of them"
+            )
     column = " + ".join(table.header[column] for column in labels)
     is_grade = any(word in column_key(column) for word in ("isup", "gleason", "gradegroup"))
     return Labels(path, column, is_grade, dict(cases.values()))
@@ -108,7 +132,9 @@ def _unless_blank(cells: list[str], column: int | None) -> str | None:
 def _patient_column(table: Table) -> int | None:
     """A column that may hold patients is never passed over in silence: the split would leak."""
     column = table.find(*_PATIENT_COLUMNS)
-    numbered = re.compile(r"(patient|pat|pt|case|subject)(id|no|nr|num|number|code|name|barcode|identifier)|mrn|pid")
+    numbered = re.compile(
+        r"(patient|pat|pt|case|subject)(id|no|nr|num|number|code|name|barcode|identifier)|mrn|pid"
+    )
     likely = [i for i, name in enumerate(table.header) if numbered.fullmatch(column_key(name))]
     return column if column is not None or not likely else likely[0]
 
@@ -117,7 +143,9 @@ def _label_columns(table: Table, named: str | None, taken: set[int | None]) -> l
     pairs = [[table.find(name) for name in pair] for pair in _GLEASON_PAIRS]
     gleason = next(([a, b] for a, b in pairs if a is not None and b is not None), None)
     if named:
-        return [table.require(part, "--label-column") for part in (named.split(" + ") if gleason else [named])]
+        return [
+            table.require(part, "--label-column") for part in (named.split(" + ") if gleason else [named])
+        ]
     if (score := table.find(*_GLEASON_COLUMNS)) is not None and gleason is None:
         gleason = [score]
     isup = table.find(*_ISUP_COLUMNS)
@@ -127,6 +155,10 @@ def _label_columns(table: Table, named: str | None, taken: set[int | None]) -> l
     candidates = candidates or [[i] for i, name in enumerate(table.header) if name and i not in taken]
     if len(candidates) != 1:
         names = [table.header[columns[0]] for columns in candidates]
-        cause = f"has several columns that could be the label ({name_a_few(names, 8)})" if names else "has no labels"
+        cause = (
+            f"has several columns that could be the label ({name_a_few(names, 8)})"
+            if names
+            else "has no labels"
+        )
         raise InputError(table.path, cause, "Name the label's column with --label-column")
     return candidates[0]

@@ -3,12 +3,12 @@
 import ctypes
 import sys
 from pathlib import Path
-from typing import Literal, Protocol, get_args
+from typing import Literal, Protocol
 
 from histograph.arrays import Floats, Pixels
 from histograph.encoders.encoder import Encoder
 from histograph.errors import UsageError
-from histograph.options import Precision, RuntimeName
+from histograph.options import Precision, RuntimeName, require_choice
 
 SettledPrecision = Literal["fp32", "bf16", "fp16", "int8"]
 
@@ -26,9 +26,8 @@ class Runtime(Protocol):
 
 def settle_runtime(runtime: RuntimeName, precision: Precision) -> RuntimeName:
     """`auto` is CUDA where there is a GPU, and OpenVINO elsewhere and for int8."""
-    for option, value, choices in (("--runtime", runtime, RuntimeName), ("--precision", precision, Precision)):
-        if value not in get_args(choices):
-            raise UsageError(f"{option} is {value!r}. Choose from {', '.join(get_args(choices))}.")
+    require_choice("--runtime", runtime, RuntimeName)
+    require_choice("--precision", precision, Precision)
     if runtime == "cuda" and not _has_cuda():
         raise UsageError("--runtime cuda needs a GPU that PyTorch can see. Leave --runtime out.")
     if runtime == "auto":

@@ -25,7 +25,9 @@ def take_shortcuts(network: TileNetwork) -> TileNetwork:
                 linear.bias.mul_(scale.gamma)
                 setattr(block, name, nn.Identity())
     last = vit.blocks[-1]
-    plain = all(isinstance(norm, nn.Identity) for norm in (last.attn.q_norm, last.attn.k_norm, last.attn.norm))
+    plain = all(
+        isinstance(norm, nn.Identity) for norm in (last.attn.q_norm, last.attn.k_norm, last.attn.norm)
+    )
     if vit.global_pool == "token" and plain and last.attn.qkv.bias is not None:
         vit.blocks[-1] = _ClassTokenBlock(last)
     return network
@@ -48,8 +50,8 @@ class _ClassTokenBlock(nn.Module):
         to_query, to_key, to_value = attention.qkv.weight.unflatten(0, (3, heads, -1))
         query_bias, _, value_bias = attention.qkv.bias.unflatten(0, (3, heads, 1, -1))
         x = block.norm1(tokens)
-        query = x[:, None, :1] @ to_query.mT + query_bias
-        weights = ((query @ to_key).squeeze(2) @ x.mT * attention.scale).softmax(dim=-1)
-        mixed = (weights @ x).unsqueeze(2) @ to_value.mT + value_bias
+        query = x[:, None, :1] @ to_query.transpose(-1, -2) + query_bias
+        weights = ((query @ to_key).squeeze(2) @ x.transpose(-1, -2) * attention.scale).softmax(dim=-1)
+        mixed = (weights @ x).unsqueeze(2) @ to_value.transpose(-1, -2) + value_bias
         token = tokens[:, :1] + block.ls1(attention.proj(mixed.flatten(1).unsqueeze(1)))
         return token + block.ls2(block.mlp(block.norm2(token)))

@@ -88,7 +88,9 @@ def _is_current(name: str, path: Path, target: Path, extractor: Extractor) -> bo
     source = Source.of(path, tiler.settings.slide_mpp, tiler.mask_for(name), known=earlier)
     if source.sha256 != earlier.sha256 and earlier.is_still_there():
         raise InputError(
-            path, f"{target} holds another slide of the same name, {earlier.path}", "Rename one, or give another --out"
+            path,
+            f"{target} holds another slide of the same name, {earlier.path}",
+            "Rename one, or give another --out",
         )
     wanted = extractor.recipe(recipe.width, scale_known=recipe.mpp is not None)
     return source.gives_same_tiles(earlier) and replace(wanted, weights_file=recipe.weights_file) == recipe
@@ -112,7 +114,12 @@ class _Job:
 
 class _Pipeline:
     def __init__(
-        self, extractor: Extractor, result: Extraction, on_tiled: OnTiled | None, required: Recipe | None, count: int
+        self,
+        extractor: Extractor,
+        result: Extraction,
+        on_tiled: OnTiled | None,
+        required: Recipe | None,
+        count: int,
     ) -> None:
         self._extractor, self._result, self._on_tiled, self._required = extractor, result, on_tiled, required
         self._runtime = extractor.runtime
@@ -163,11 +170,14 @@ class _Pipeline:
             raise why_no_tiles(slide, tiling)
         size = self._runtime.batch_size
         reads: list[Callable[[], Pixels]] = [
-            partial(tiling.read, slide, slice(start, start + size)) for start in range(0, len(tiling.coords), size)
+            partial(tiling.read, slide, slice(start, start + size))
+            for start in range(0, len(tiling.coords), size)
         ]
         if slide.is_plain:
             reads.append(lambda: slide.read(slide.bounds, (tiling.tile_px, tiling.tile_px))[None])
-        return _Job(name, slide, tiling, recipe, source, deque(self._pool.submit(self._encode, r) for r in reads))
+        return _Job(
+            name, slide, tiling, recipe, source, deque(self._pool.submit(self._encode, r) for r in reads)
+        )
 
     def _encode(self, read: Callable[[], Pixels]) -> _Batch:
         start = time.perf_counter()
@@ -196,7 +206,9 @@ class _Pipeline:
             batch = job.batches[0].result()
             job.batches.popleft()
             if not np.isfinite(batch.features).all():
-                raise InputError(job.slide.path, "the encoder gave NaN or infinite values", "Try --precision fp32")
+                raise InputError(
+                    job.slide.path, "the encoder gave NaN or infinite values", "Try --precision fp32"
+                )
             self._tiles_seen += len(batch.features)
             self._reading_seconds += batch.reading_seconds
             self._working_seconds += batch.seconds

@@ -13,7 +13,13 @@ import numpy as np
 
 from histograph.arrays import Pixels
 from histograph.encoders.encoder import Encoder
-from histograph.encoders.runtime import Runtime, SettledPrecision, offered_precisions, open_runtime, settle_runtime
+from histograph.encoders.runtime import (
+    Runtime,
+    SettledPrecision,
+    offered_precisions,
+    open_runtime,
+    settle_runtime,
+)
 from histograph.errors import HistographError, InputError, UsageError
 from histograph.features.files import read_description
 from histograph.features.recipe import Recipe
@@ -75,6 +81,19 @@ def calibration_name(calibration_hash: str) -> str:
     return f"int8-{calibration_hash[:16]}.calibration"
 
 
+def copy_calibration(calibration_hash: str, beside: Iterable[Path], folder: Path) -> None:
+    """Give a model its own copy of the int8 calibration that lies in one of the folders `beside`."""
+    name = calibration_name(calibration_hash)
+    found = next((place / name for place in beside if (place / name).is_file()), None)
+    if found is None:
+        raise InputError(
+            name,
+            "is not beside the int8 features that it made",
+            "Copy it from the folder that `extract` wrote",
+        )
+    write_bytes(folder / name, found.read_bytes())
+
+
 def settle_extractor(
     encoder: Encoder,
     tiler: Tiler,
@@ -83,9 +102,10 @@ def settle_extractor(
     precision: Precision,
     runtime: RuntimeName,
     calibration: Path | None = None,
+    following: Recipe | None = None,
 ) -> Extractor:
-    """`auto` keeps to the precision of the features already in `folder`, and int8 to their calibration."""
-    earlier = _earlier_recipe(folder, encoder)
+    """`auto` keeps to the precision of `following`, or else of the features already in `folder`."""
+    earlier = following or _earlier_recipe(folder, encoder)
     if calibration is not None and precision not in ("auto", "int8"):
         raise UsageError(f"--calibration is for int8, not {precision}. Leave one of the two out.")
     if calibration is None and earlier and earlier.calibration and precision in ("auto", "int8"):
@@ -98,7 +118,9 @@ def settle_extractor(
     wanted = precision if precision != "auto" else earlier.precision if earlier else None
     settled = next((each for each in offered if each == wanted), offered[0])
     if precision not in ("auto", settled):
-        raise UsageError(f"The {runtime} runtime cannot do {precision} here. Choose from {', '.join(offered)}.")
+        raise UsageError(
+            f"The {runtime} runtime cannot do {precision} here. Choose from {', '.join(offered)}."
+        )
     if settled == "int8":
         calibration = _keep_calibration(calibration, encoder, tiler, slides, folder)
     return Extractor(encoder, tiler, runtime, settled, calibration)
@@ -125,7 +147,9 @@ def _keep_calibration(
     elif given.is_file():
         content = given.read_bytes()
     else:
-        raise InputError(given, "this int8 calibration is missing", "Put it back, or give its place with --calibration")
+        raise InputError(
+            given, "this int8 calibration is missing", "Put it back, or give its place with --calibration"
+        )
     kept = folder / calibration_name(hashlib.sha256(content).hexdigest())
     if kept != given:
         write_bytes(kept, content)
@@ -144,7 +168,9 @@ def _sample_tiles(slides: Iterable[tuple[str, Path]], tiler: Tiler) -> Pixels:
         try:
             with open_slide(path) as slide:
                 tiling = tile_slide(slide, tiler.settings, tiler.mask_for(name))
-                tiles += [tiling.read(slide, slice(i, i + 1)) for i in rng.permutation(len(tiling.coords))[:each]]
+                tiles += [
+                    tiling.read(slide, slice(i, i + 1)) for i in rng.permutation(len(tiling.coords))[:each]
+                ]
         except InputError as error:
             problem = error
         if len(tiles) >= _CALIBRATION_TILES:

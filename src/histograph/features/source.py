@@ -19,11 +19,17 @@ class Source:
 
     @classmethod
     def of(
-        cls, path: Path, declared_mpp: float | None = None, mask: Path | None = None, known: "Source | None" = None
+        cls,
+        path: Path,
+        declared_mpp: float | None = None,
+        mask: Path | None = None,
+        known: "Source | None" = None,
     ) -> "Source":
         try:
             files = slide_files(path)
-            stamp = hash_values([(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(Path.stat, files)])
+            stamp = hash_values(
+                [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(Path.stat, files)]
+            )
             if known and (known.path, known.stamp) == (str(path.absolute()), stamp):
                 content = known.sha256
             else:
@@ -32,7 +38,9 @@ class Source:
             return cls(str(path.absolute()), content, stamp, declared_mpp, hash_file(mask) if mask else None)
         except OSError as error:
             raise InputError(
-                error.filename or path, f"cannot be read ({error.strerror})", "Check the path and its permissions"
+                error.filename or path,
+                f"cannot be read ({error.strerror})",
+                "Check the path and its permissions",
             ) from error
 
     def gives_same_tiles(self, other: "Source") -> bool:

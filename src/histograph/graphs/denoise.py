@@ -42,7 +42,12 @@ def denoise(x: Tensor, kernel: SymmetricMatrix, steps: int = STEPS, rate: float 
 
 
 def denoise_by_fitting(
-    x: Tensor, adjacency: SymmetricMatrix, steps: int = STEPS, rate: float = RATE, width: int = 512, seed: int = 0
+    x: Tensor,
+    adjacency: SymmetricMatrix,
+    steps: int = STEPS,
+    rate: float = RATE,
+    width: int = 512,
+    seed: int = 0,
 ) -> Tensor:
     """Fit a fresh generator to each channel of `x` by gradient descent. Passes no gradient to `x`.
 

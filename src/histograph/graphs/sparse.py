@@ -46,9 +46,6 @@ class SymmetricMatrix:
     def with_values(self, values: Tensor) -> "SymmetricMatrix":
         return replace(self, values=values)
 
-    def to(self, device: torch.device) -> "SymmetricMatrix":
-        return SymmetricMatrix(self.row_starts.to(device), self.columns.to(device), self.values.to(device))
-
     def squared(self) -> "SymmetricMatrix":
         """M·M as a sum over two-step paths, which keeps it differentiable in the values."""
         middle = self.columns.long()

@@ -83,7 +83,10 @@ def _polygons(node: Any) -> Iterator[list[Any]]:
 def _fit_picture(path: Path, slide: Slide, size: tuple[int, int]) -> Image.Image:
     """Any value but zero is tissue, so label masks work. The picture spans the slide or its scanned part."""
     inside = _nonzero(path, size)
-    for x, y, width, height in (slide.bounds._replace(x=0, y=0, width=slide.size[0], height=slide.size[1]), slide.bounds):
+    for x, y, width, height in (
+        slide.bounds._replace(x=0, y=0, width=slide.size[0], height=slide.size[1]),
+        slide.bounds,
+    ):
         scale_x, scale_y = inside.width / width, inside.height / height
         if abs(scale_x - scale_y) <= 0.02 * scale_x + 1 / min(width, height):
             left, top = (slide.bounds.x - x) * scale_x, (slide.bounds.y - y) * scale_y

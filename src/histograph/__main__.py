@@ -1,0 +1,3 @@
+from histograph.cli import main
+
+raise SystemExit(main())

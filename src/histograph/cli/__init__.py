@@ -1,0 +1,54 @@
+"""The `histograph` command: arguments in, one call, output out."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+import histograph
+from histograph.cli.arguments import build_parser
+from histograph.cli.summaries import SUMMARIES
+from histograph.errors import HistographError, UsageError
+
+OK, FAILED, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(build_parser().parse_args(argv))
+    call, as_json, quiet = arguments.pop("call"), arguments.pop("json", False), arguments.pop("quiet", False)
+    try:
+        with _messages(quiet), redirect_stdout(sys.stderr):  # whatever libraries print must not spoil --json
+            result = getattr(histograph, call)(**arguments)
+    except HistographError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return WRONG_CALL if isinstance(error, UsageError) else FAILED
+    except OSError as error:
+        print(f"error: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command again to carry on.", file=sys.stderr)
+        return INTERRUPTED
+
+    failures = getattr(result, "failures", [])
+    for failure in failures:
+        print(f"failed: {failure}", file=sys.stderr)
+    if as_json:
+        from pydantic_core import to_json
+
+        print(to_json(result, indent=1).decode())
+    else:
+        print("\n".join(SUMMARIES[call](result)))
+    return FAILED if failures else OK
+
+
+@contextmanager
+def _messages(quiet: bool) -> Iterator[None]:
+    log, handler = logging.getLogger("histograph"), logging.StreamHandler(sys.stderr)
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

@@ -1,0 +1,116 @@
+"""Each command's result in a few lines for people."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from histograph.cohort.classes import Classes
+    from histograph.encoders.table import EncoderEntry
+    from histograph.features.extraction import Extraction
+    from histograph.grading.metrics import Metrics
+    from histograph.reports.grades import Prediction
+    from histograph.workflows.demonstration import Demo
+    from histograph.workflows.evaluation import Evaluation
+    from histograph.workflows.prediction import Predictions
+    from histograph.workflows.training import Training
+
+_MOST_ROWS = 20
+
+
+def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def _encoders(entries: list[EncoderEntry]) -> Iterator[str]:
+    rows = [
+        (e.name, "pathology" if e.pathology else "photographs", e.width, e.preprocessing.size_px, e.licence)
+        for e in entries
+    ]
+    yield from columns([("name", "trained on", "width", "px", "licence"), *rows])
+    yield "\nPathology encoders are stronger on tissue: choose one if its licence fits your use."
+    yield "Any timm name or Hugging Face id works too, and --weights takes a local file."
+
+
+def _extraction(result: Extraction) -> Iterator[str]:
+    yield f"{len(result.extracted)} extracted, {len(result.unchanged)} unchanged, {len(result.failures)} failed."
+    if result.tiles:
+        limit = "reading" if result.reading_share > 0.5 else "the encoder"
+        yield f"{result.tiles} tiles at {result.tiles / result.seconds:.1f} a second in {result.precision}, limited by {limit}."
+    yield f"Features are in {result.folder}, and pictures of the tissue in {result.folder / 'previews'}."
+
+
+def _figures(named: dict[str, Metrics | None], classes: Classes) -> Iterator[str]:
+    figures = {
+        "accuracy": "accuracy",
+        "balanced_accuracy": "balanced accuracy",
+        "kappa": "kappa",
+        "auroc": "AUROC",
+    }
+    figures["kappa"] = "quadratic kappa" if classes.ordered else "kappa"
+    rows = [[name, m.slides, *(_with_interval(m, key) for key in figures)] for name, m in named.items() if m]
+    yield from columns([["", "slides", *figures.values()], *rows])
+
+
+def _with_interval(metrics: Metrics, name: str) -> str:
+    value, interval = getattr(metrics, name), metrics.intervals[name]
+    if value is None:
+        return "undefined"
+    return f"{value:.3f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")
+
+
+def _confusion(metrics: Metrics, classes: Classes) -> Iterator[str]:
+    yield ""
+    rows = [[name, *row] for name, row in zip(classes.names, metrics.confusion, strict=True)]
+    yield from columns([["label \\ prediction", *classes.names], *rows])
+
+
+def _training(result: Training) -> Iterator[str]:
+    named: dict[str, Metrics | None] = {"cross-validated": result.metrics}
+    if result.sites:
+        named |= {
+            "site left out": result.sites.leave_one_site_out,
+            "from the site alone": result.sites.site_only,
+        }
+        named |= {f"site {name}": metrics for name, metrics in result.sites.by_site.items()}
+    yield from _figures(named, result.classes)
+    yield from _confusion(result.metrics, result.classes)
+    yield f"\nIntervals are 95%, over patients. The model is in {result.folder}."
+
+
+def _evaluation(result: Evaluation) -> Iterator[str]:
+    by_site = {f"site {name}": metrics for name, metrics in (result.by_site or {}).items()}
+    yield from _figures({"all": result.metrics, **by_site}, result.classes)
+    yield from _confusion(result.metrics, result.classes)
+    yield f"\nIntervals are 95%, over patients. {len(result.failures)} slides were not counted. See {result.folder}."
+
+
+def _grades(predictions: list[Prediction]) -> Iterator[str]:
+    rows = [
+        (p.slide_id, p.prediction, f"{p.probabilities[p.prediction]:.2f}") for p in predictions[:_MOST_ROWS]
+    ]
+    yield from columns([("slide", "prediction", "probability"), *rows]) if rows else ()
+
+
+def _predictions(result: Predictions) -> Iterator[str]:
+    yield from _grades(result.predictions)
+    yield f"{len(result.predictions)} graded, {len(result.failures)} failed. The results are in {result.folder}."
+
+
+def _demo(result: Demo) -> Iterator[str]:
+    yield from _grades(result.predictions)
+    yield "\nThese slides are synthetic: they show the pipeline, and say nothing about accuracy. Pictures:"
+    yield from (f"  {picture}" for picture in result.pictures)
+
+
+SUMMARIES: dict[str, Callable[[Any], Iterator[str]]] = {
+    "demo": _demo,
+    "evaluate": _evaluation,
+    "extract": _extraction,
+    "list_encoders": _encoders,
+    "predict": _predictions,
+    "train": _training,
+}

@@ -1,0 +1,1 @@
+"""Grading slides from their features: models, training, metrics and explanation."""

@@ -1,0 +1,97 @@
+"""A labelled cohort, ready to train on."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from histograph.arrays import Integers
+from histograph.cohort.classes import Classes
+from histograph.cohort.labels import Case
+from histograph.cohort.splits import group_by_shared_keys
+from histograph.errors import Failure, HistographError, InputError
+from histograph.features.reading import read_bag
+from histograph.features.recipe import Declaration, Recipe, shared_recipe
+from histograph.grading.batch import Sample
+from histograph.progress import progress_bar
+from histograph.storage import hash_values
+
+
+@dataclass(frozen=True)
+class LoadedSlide:
+    id: str
+    case: Case
+    sample: Sample
+    fingerprints: list[str]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    slides: list[LoadedSlide]
+    classes: Classes
+    recipe: Recipe
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [slide.sample for slide in self.slides]
+
+    @property
+    def labels(self) -> Integers:
+        index = {label: self.classes.index(label) for label in {slide.case.label for slide in self.slides}}
+        return np.array([index[slide.case.label] for slide in self.slides], np.int64)
+
+    @property
+    def groups(self) -> Integers:
+        """Slides of one patient, and copies of one slide, share a number."""
+        return group_by_shared_keys(
+            [slide.fingerprints + patient_keys(slide.case.patient) for slide in self.slides]
+        )
+
+    @property
+    def identity(self) -> str:
+        """Changes with anything that training reads."""
+        extras = [
+            [
+                None if part is None else hash_values(part.tolist())
+                for part in (sample.coords, sample.whole_image)
+            ]
+            for sample in self.samples
+        ]
+        fingerprints = [slide.fingerprints for slide in self.slides]
+        return hash_values(
+            fingerprints, extras, self.labels.tolist(), self.groups.tolist(), repr(self.classes)
+        )
+
+
+def patient_keys(patient: str | None) -> list[str]:
+    return [f"patient {patient.casefold()}"] if patient else []
+
+
+def load_slides(
+    files: dict[str, Path], cases: dict[str, Case], declared: Declaration, scratch: Path
+) -> tuple[list[LoadedSlide], Recipe, list[Failure]]:
+    """Read each case's features into one mapped file in `scratch`, so a cohort need not fit in memory."""
+    bags, failures, recipes = [], [], {}
+    with tempfile.TemporaryFile(dir=scratch) as packed, progress_bar("Reading", len(cases), "slides") as bar:
+        for name in cases:
+            try:
+                bag = read_bag(files[name], declared)
+            except InputError as error:
+                failures.append(error.as_failure())
+            else:
+                packed.write(bag.features.tobytes())
+                recipes[str(bag.path)] = bag.recipe
+                bags.append((replace(bag, features=np.empty(0)), len(bag.features), bag.fingerprints))
+            bar.update()
+        if not bags:
+            raise HistographError(f"None of the feature files can be read. The first: {failures[0]}")
+        recipe = shared_recipe(recipes)
+        packed.flush()
+        rows = np.memmap(packed, np.float32, "r+").reshape(-1, recipe.width)
+    parts = np.split(np.asarray(rows), np.cumsum([count for _, count, _ in bags])[:-1])
+    slides = [
+        LoadedSlide(bag.id, cases[bag.id], Sample(features, bag.coords, bag.whole_image), fingerprints)
+        for (bag, _, fingerprints), features in zip(bags, parts, strict=True)
+    ]
+    return slides, recipe, failures

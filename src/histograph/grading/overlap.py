@@ -1,0 +1,30 @@
+"""Recognising slides and patients that a model was trained on."""
+
+from collections.abc import Iterable
+
+from histograph.errors import InputError
+from histograph.grading.grader import TrainedOn
+
+
+class TrainingSet:
+    def __init__(self, trained_on: TrainedOn) -> None:
+        self._slides = {name.casefold() for name in trained_on.slides}
+        self._patients = {name.casefold() for name in trained_on.patients}
+        self._fingerprints = set(trained_on.fingerprints)
+
+    def refuse_if_seen(
+        self, source: str, slide_id: str, patient: str | None, fingerprints: Iterable[str] = ()
+    ) -> None:
+        if slide_id.casefold() in self._slides:
+            cause = "the model was trained on a slide with this id"
+        elif patient and patient.casefold() in self._patients:
+            cause = f"the model was trained on its patient, {patient}"
+        elif self._fingerprints.intersection(fingerprints):
+            cause = "the model was trained on this slide under another name"
+        else:
+            return
+        raise InputError(
+            source,
+            f"not counted, because {cause}",
+            "Evaluate on other patients, or read the model's metrics.json",
+        )

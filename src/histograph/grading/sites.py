@@ -1,0 +1,89 @@
+"""How much of a result is owed to where the slides came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from histograph.arrays import Floats, Integers
+from histograph.grading.crossvalidation import hold_out_each
+from histograph.grading.decision import decide
+from histograph.grading.fitting import Fitter
+from histograph.grading.metrics import Metrics, measure
+from histograph.progress import log
+
+UNKNOWN_SITE = "(blank)"
+
+
+@dataclass(frozen=True)
+class SiteReport:
+    by_site: dict[str, Metrics]
+    """The cross-validated predictions, site by site."""
+    site_only: Metrics
+    """A baseline that knows each slide's site and nothing else, on the same folds."""
+    leave_one_site_out: Metrics | None
+    """Each site graded by a model that saw none of it. None with a single site."""
+    left_out_by_site: dict[str, Metrics]
+
+
+def measure_by_site(
+    sites: Sequence[str],
+    labels: Integers,
+    predictions: Integers,
+    probabilities: Floats,
+    groups: Integers,
+    ordered: bool,
+) -> dict[str, Metrics]:
+    """Slides without a prediction (-1) are left out."""
+    chosen = {site: (np.array(sites) == site) & (predictions >= 0) for site in sorted(set(sites))}
+    return {
+        site: measure(labels[own], predictions[own], probabilities[own], groups[own], ordered)
+        for site, own in chosen.items()
+        if own.any()
+    }
+
+
+def study_sites(
+    fitter: Fitter,
+    sites: Sequence[str],
+    fold_of: Integers,
+    predictions: Integers,
+    probabilities: Floats,
+    seed: int,
+    folder: Path,
+) -> SiteReport:
+    labels, groups, ordered = fitter.labels, fitter.groups, fitter.classes.ordered
+    names, site_of = np.unique(sites, return_inverse=True)
+    part_of = site_of.copy()
+    for number, name in enumerate(names):
+        if len(set(groups) - set(groups[site_of == number])) < 2:
+            log.warning("Site %s is not left out: fewer than two patients would remain to train on", name)
+            part_of[site_of == number] = -1
+    unseen = hold_out_each(fitter, part_of, seed, folder, "site")
+    graded = part_of >= 0
+    return SiteReport(
+        measure_by_site(sites, labels, predictions, probabilities, groups, ordered),
+        measure(labels, *_from_site_alone(fitter, site_of, fold_of), groups, ordered),
+        measure(
+            labels[graded], unseen.predictions[graded], unseen.probabilities[graded], groups[graded], ordered
+        )
+        if graded.any()
+        else None,
+        measure_by_site(sites, labels, unseen.predictions, unseen.probabilities, groups, ordered),
+    )
+
+
+def _from_site_alone(fitter: Fitter, site_of: Integers, fold_of: Integers) -> tuple[Integers, Floats]:
+    """Each site's class shares in the other folds, decided by the same kind of rule as the model's."""
+    labels, classes = fitter.labels, len(fitter.classes.names)
+    predictions, probabilities = np.empty(len(labels), int), np.empty((len(labels), classes))
+    for fold in np.unique(fold_of):
+        seen = fold_of != fold
+        counts = np.zeros((site_of.max() + 1, classes))
+        np.add.at(counts, (site_of[seen], labels[seen]), 1)
+        counts += counts.sum(axis=0) / seen.sum()  # one slide's worth of the whole cohort, for rare sites
+        shares = (counts / counts.sum(axis=1, keepdims=True))[site_of]
+        rule = fitter.grade_rule(shares[seen], np.flatnonzero(seen))
+        probabilities[~seen], predictions[~seen] = shares[~seen], decide(shares[~seen], rule)
+    return predictions, probabilities

@@ -1,0 +1,65 @@
+"""Kernel ridge regression on each slide's pooled features: the skip path around the network.
+
+On a few hundred slides it is ahead of every network. Its settings are chosen, and its scores calibrated,
+by leaving out one training patient at a time.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from histograph.arrays import Floats, Integers
+from histograph.grading.batch import Batch
+from histograph.grading.calibration import fit_blend
+from histograph.grading.ridge import KernelModel, KernelRidge, Solution, inverse_spread
+
+_EXTREMES = (0.0, 1.0)  # the weight of each feature's maximum and minimum, beside its mean
+_WHOLE_IMAGE_SHARE = 0.25
+_GAMMAS = (0.1, 0.5)
+_RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+
+
+def summarise(batch: Batch) -> Tensor:
+    """(slides, 4, width): the mean, maximum and minimum over tiles, and the whole-image vector."""
+    highest, lowest = (
+        batch.padded(batch.x, -math.inf).amax(dim=1),
+        batch.padded(batch.x, math.inf).amin(dim=1),
+    )
+    return torch.stack([batch.mean(batch.x), highest, lowest, batch.whole_image], dim=1)
+
+
+def fit_summary_head(
+    summaries: Tensor, labels: Integers, groups: Integers, classes: int, ordinal: bool, whole_image: bool
+) -> tuple[KernelModel, Floats]:
+    """The head, which gives logits, and the logits that each slide gets when its own group is left out."""
+    targets = functional.one_hot(torch.from_numpy(labels), classes).float()
+    grades = torch.arange(classes) - float(labels.mean())
+    judged = grades[:, None] if ordinal else torch.eye(classes)
+    head, left_out = min(
+        _candidates(summaries, targets, groups, whole_image),
+        key=lambda solution: float(((solution.left_out - targets) @ judged).square().sum()),
+    )
+    # Scores become logits through each class's own score and, for grades, through the estimated grade.
+    by_grade = torch.outer(grades, grades) / max(float(labels.var()), 0.25)
+    maps = torch.stack([torch.eye(classes), by_grade] if ordinal else [torch.eye(classes)])
+    amounts, offsets = fit_blend(
+        (left_out @ maps).numpy(), labels, np.zeros(len(maps)), spread=5, bias_spread=2
+    )
+    to_logits, bias = torch.tensordot(torch.tensor(amounts).float(), maps, 1), torch.tensor(offsets).float()
+    head.weight, head.bias = head.weight @ to_logits, head.bias @ to_logits + bias
+    return head, (left_out @ to_logits + bias).numpy()
+
+
+def _candidates(
+    summaries: Tensor, targets: Tensor, groups: Integers, whole_image: bool
+) -> Iterator[Solution]:
+    for extremes in _EXTREMES:
+        of_whole = whole_image * (1 + 2 * extremes) * _WHOLE_IMAGE_SHARE / (1 - _WHOLE_IMAGE_SHARE)
+        scale = torch.tensor([1, extremes, extremes, of_whole]).sqrt()[:, None] * inverse_spread(summaries)
+        for gamma in _GAMMAS:
+            regression = KernelRidge(summaries, scale, gamma, groups)
+            yield from (regression.solve(targets, ridge) for ridge in _RIDGES)

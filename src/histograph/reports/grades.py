@@ -1,0 +1,64 @@
+"""The tables that grading writes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from histograph.cohort.classes import Classes
+from histograph.features.bag import Bag
+from histograph.grading.evidence import Evidence
+from histograph.grading.metrics import Metrics
+from histograph.reports.tables import write_csv, write_json
+
+
+@dataclass(frozen=True)
+class Prediction:
+    slide_id: str
+    prediction: str
+    """As the label was spelt."""
+    probabilities: dict[str, float]
+
+    @property
+    def caption(self) -> str:
+        shares = "   ".join(f"{name}: {share:.0%}" for name, share in self.probabilities.items())
+        return f"Prediction: {self.prediction}      ({shares})"
+
+
+def write_predictions(
+    path: Path,
+    predictions: Sequence[Prediction],
+    classes: Classes,
+    more: Mapping[str, Sequence[object]] | None = None,
+) -> None:
+    """`more` holds further columns, with one value for each prediction."""
+    more = more or {}
+    write_csv(
+        path,
+        ["slide_id", "prediction", *(f"p_{name}" for name in classes.names), *more],
+        (
+            [
+                each.slide_id,
+                each.prediction,
+                *each.probabilities.values(),
+                *(column[row] for column in more.values()),
+            ]
+            for row, each in enumerate(predictions)
+        ),
+    )
+
+
+def write_tile_scores(path: Path, bag: Bag, evidence: Evidence, classes: Classes) -> None:
+    """One row a tile, in the feature file's order."""
+    places = {} if bag.coords is None else {"x": bag.coords[:, 0], "y": bag.coords[:, 1]}
+    columns = places | {"heat": evidence.heat, "influence": evidence.influence}
+    columns |= {
+        f"score_{name}": scores for name, scores in zip(classes.names, evidence.by_class.T, strict=True)
+    }
+    write_csv(path, list(columns), np.stack(list(columns.values()), axis=1).astype(float).round(6).tolist())
+
+
+def write_metrics(path: Path, metrics: Metrics, classes: Classes, **context: object) -> None:
+    weighting = "quadratic" if classes.ordered else "none"
+    write_json(path, {**vars(metrics), "classes": classes.names, "kappa_weighting": weighting, **context})

@@ -1,0 +1,1 @@
+"""One call for each command: the public Python API."""

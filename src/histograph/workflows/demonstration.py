@@ -1,0 +1,75 @@
+"""`demo`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from histograph import options
+from histograph.errors import Failure, InputError
+from histograph.options import StrPath
+from histograph.progress import log
+from histograph.reports.grades import Prediction
+from histograph.reports.tables import write_csv
+from histograph.slides import synthetic
+from histograph.slides.writing import write_pyramid
+from histograph.workflows.extraction import extract
+from histograph.workflows.prediction import predict
+from histograph.workflows.training import Training, train
+
+_ENCODER = "resnet18"  # a third of the default encoder's work, so that an old laptop takes a minute or two
+_SLIDES_A_GRADE = 8
+_MARKER = ".histograph-demo"
+
+
+@dataclass(frozen=True)
+class Demo:
+    """What `demo` made. The slides are synthetic, so its figures say nothing about accuracy."""
+
+    folder: Path
+    training: Training
+    predictions: list[Prediction]
+    pictures: list[Path]
+    failures: list[Failure]
+
+
+def demo(folder: StrPath = options.DEMO_FOLDER) -> Demo:
+    """Draw a synthetic cohort in `folder`, then extract, train and predict on it with a pretrained encoder."""
+    root = Path(folder)
+    if root.exists() and not (root / _MARKER).exists() and (root.is_file() or any(root.iterdir())):
+        raise InputError(
+            root, "already holds other files, which the demo could overwrite", "Give a new folder"
+        )
+    root.mkdir(parents=True, exist_ok=True)
+    (root / _MARKER).touch()
+
+    grades = range(len(synthetic.GRADES))
+    cohort = {f"synthetic-{i:02}": i % len(grades) for i in range(_SLIDES_A_GRADE * len(grades))}
+    drawings = {root / "slides" / f"{name}.tiff": grade for name, grade in cohort.items()}
+    drawings |= {
+        root / "new-slides" / f"synthetic-{synthetic.GRADES[g].replace(' ', '-')}.tiff": g for g in grades
+    }
+    log.info("Drawing %d synthetic biopsies", len(drawings))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(_draw, drawings, drawings.values(), range(len(drawings))))
+    write_csv(
+        root / "labels.csv",
+        ["slide_id", "patient_id", "label"],
+        [(n, n, synthetic.GRADES[g]) for n, g in cohort.items()],
+    )
+
+    extraction = extract(root / "slides", out=root / "features", encoder=_ENCODER)
+    training = train(root / "features", labels=root / "labels.csv", out=root / "model", folds=3, epochs=20)
+    graded = predict(root / "model", root / "new-slides", out=root / "predictions")
+    pictures = [graded.folder / "heatmaps" / f"{each.slide_id}.png" for each in graded.predictions]
+    return Demo(
+        root,
+        training,
+        graded.predictions,
+        pictures,
+        extraction.failures + training.failures + graded.failures,
+    )
+
+
+def _draw(path: Path, grade: int, seed: int) -> None:
+    if not path.exists():
+        write_pyramid(path, synthetic.draw_biopsy(grade, seed), synthetic.MPP)

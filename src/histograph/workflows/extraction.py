@@ -1,0 +1,60 @@
+"""`extract`."""
+
+from pathlib import Path
+
+from histograph import options
+from histograph.discovery import SLIDE_SUFFIXES
+from histograph.encoders.encoder import find_encoder
+from histograph.features.extraction import Extraction
+from histograph.features.extractor import Tiler, settle_extractor
+from histograph.options import Inputs, Precision, RuntimeName, StrPath
+from histograph.slides.tiling import TilingSettings
+from histograph.storage import exclusive_folder
+from histograph.workflows.inputs import extract_with_previews, gather, optional_path
+
+
+def extract(
+    inputs: Inputs,
+    *,
+    out: StrPath,
+    encoder: str = options.ENCODER,
+    weights: StrPath | None = None,
+    mpp: float = options.MPP,
+    tile: int = options.TILE_PX,
+    slide_mpp: float | None = None,
+    mask: StrPath | None = None,
+    min_tissue: float = options.MIN_TISSUE,
+    precision: Precision = "auto",
+    calibration: StrPath | None = None,
+    runtime: RuntimeName = "auto",
+) -> Extraction:
+    """Cut slides into tiles and write their features to `out/<id>.h5`, with a preview of the tissue.
+
+    A slide is skipped if its file is already there and both slide and settings are unchanged. One that
+    fails is listed in the result's `failures`, and the others go on.
+
+    Args:
+        inputs: Slides, plain images, or folders of them.
+        out: The feature folder.
+        encoder: A name from `list_encoders()`, a timm name, a Hugging Face id or a model folder.
+        weights: A local weights file for that encoder.
+        mpp: The tiles' scale in µm/px.
+        tile: The tiles' side in pixels.
+        slide_mpp: The source's own pixel size. It overrides the file's.
+        mask: A tissue mask or GeoJSON, or a folder of them named by slide.
+        min_tissue: The share of a tile that must be tissue.
+        precision: `auto` keeps to what `out` already holds, and is otherwise the fastest float type.
+        calibration: Another cohort's int8 calibration, to get features that match it.
+        runtime: `auto` is CUDA or else OpenVINO. `reference` is plain PyTorch in fp32.
+    """
+    folder = Path(out)
+    tiler = Tiler(TilingSettings(mpp, tile, min_tissue, slide_mpp), optional_path(mask))
+    slides, failures = gather(inputs, SLIDE_SUFFIXES)
+    found = find_encoder(encoder, optional_path(weights))
+    with exclusive_folder(folder):
+        extractor = settle_extractor(
+            found, tiler, slides, folder, precision, runtime, optional_path(calibration)
+        )
+        result = extract_with_previews(slides, folder, extractor)
+    result.failures[:0] = failures
+    return result

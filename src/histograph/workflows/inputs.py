@@ -1,0 +1,118 @@
+"""From what the user names to feature files, the same way for every command."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from histograph import options
+from histograph.discovery import (
+    FEATURE_SUFFIXES,
+    SLIDE_SUFFIXES,
+    by_id,
+    find_files,
+    generated_folder,
+    is_feature_file,
+)
+from histograph.encoders.encoder import find_encoder
+from histograph.errors import Failure, InputError
+from histograph.features.bag import Bag
+from histograph.features.extraction import Extraction, extract_slides
+from histograph.features.extractor import Extractor, Tiler, calibration_name, settle_extractor
+from histograph.features.reading import read_bag
+from histograph.features.recipe import Declaration, Recipe
+from histograph.options import Inputs, RuntimeName, StrPath
+from histograph.progress import progress_bar
+from histograph.reports.preview import write_preview
+from histograph.slides.opening import one_file_per_slide
+from histograph.slides.tiling import Tiling, TilingSettings
+
+T = TypeVar("T")
+
+
+def optional_path(path: StrPath | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def gather(
+    inputs: Inputs, suffixes: tuple[str, ...] = SLIDE_SUFFIXES + FEATURE_SUFFIXES
+) -> tuple[dict[str, Path], list[Failure]]:
+    """Each slide's one file, by id."""
+    files, missing = find_files(inputs, suffixes)
+    found, clashes = by_id(one_file_per_slide(files))
+    return found, missing + clashes
+
+
+def extract_with_previews(
+    slides: dict[str, Path], folder: Path, extractor: Extractor, required: Recipe | None = None
+) -> Extraction:
+    def preview(name: str, tiling: Tiling) -> None:
+        write_preview(tiling, generated_folder(folder / "previews") / f"{name}.jpg")
+
+    return extract_slides(slides, folder, extractor, preview, required)
+
+
+@dataclass(frozen=True)
+class RecipeFollower:
+    """Gets features that fit a stored recipe, such as a model's, from slides and feature files alike."""
+
+    recipe: Recipe
+    home: Path
+    """The folder that stores the recipe, and its int8 calibration if it has one."""
+    declared: Declaration
+    slide_mpp: float | None = None
+    mask: StrPath | None = None
+    weights: StrPath | None = None
+    runtime: RuntimeName = "auto"
+
+    def apply(
+        self, use: Callable[[Bag], T], files: dict[str, Path], folder: Path, doing: str
+    ) -> tuple[list[T], list[Failure]]:
+        """Call `use` on each input's bag. Slides are extracted into `folder`, where a later run finds them."""
+        ready, failures = self._feature_files(files, folder)
+        results = []
+        with progress_bar(doing, len(ready), "slides") as bar:
+            for name, path in ready.items():
+                try:
+                    bag = read_bag(path, self.declared)
+                    bag.recipe.require(self.recipe, str(files[name]))
+                    results.append(use(bag))
+                except InputError as error:
+                    failures.append(error.as_failure())
+                bar.update()
+        return results, failures
+
+    def _feature_files(self, files: dict[str, Path], folder: Path) -> tuple[dict[str, Path], list[Failure]]:
+        ready = {name: path for name, path in files.items() if is_feature_file(path)}
+        slides = {name: path for name, path in files.items() if name not in ready}
+        if not slides:
+            return ready, []
+        if self.recipe.encoder is None or self.recipe.encoder.startswith("trident:"):
+            cause = f"{self.home} was made from features that Histograph cannot reproduce from a slide"
+            remedy = (
+                "Give feature files made the same way, or declare their --encoder and --mpp when training"
+            )
+            return ready, [Failure(str(path), cause, remedy) for path in slides.values()]
+        extractor = self._extractor(self.recipe.encoder, slides, generated_folder(folder))
+        result = extract_with_previews(slides, folder, extractor, self.recipe)
+        ready |= {name: result.file(name) for name in result.extracted + result.unchanged}
+        return dict(sorted(ready.items())), result.failures
+
+    def _extractor(self, encoder: str, slides: dict[str, Path], folder: Path) -> Extractor:
+        recipe = self.recipe
+        min_tissue = options.MIN_TISSUE if recipe.min_tissue is None else recipe.min_tissue
+        settings = TilingSettings(
+            recipe.mpp or options.MPP, recipe.tile_px or options.TILE_PX, min_tissue, self.slide_mpp
+        )
+        return settle_extractor(
+            find_encoder(
+                self.declared.encoder or encoder, optional_path(self.weights or recipe.weights_file)
+            ),
+            Tiler(settings, optional_path(self.mask)),
+            slides,
+            folder,
+            "auto",
+            self.runtime,
+            self.home / calibration_name(recipe.calibration) if recipe.calibration else None,
+            following=recipe,
+        )

@@ -1,0 +1,173 @@
+"""`train`."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from histograph import options
+from histograph.cohort.classes import Classes, find_classes
+from histograph.cohort.labels import Labels, Matching, read_labels
+from histograph.discovery import FEATURE_SUFFIXES
+from histograph.errors import Failure, InputError, UsageError, name_a_few
+from histograph.features.extractor import copy_calibration
+from histograph.features.recipe import Declaration
+from histograph.grading.dataset import Dataset, load_slides
+from histograph.grading.metrics import Metrics
+from histograph.grading.settings import choose_settings
+from histograph.grading.sites import SiteReport
+from histograph.grading.training import Trained, train_grader
+from histograph.options import Decision, DenoiserName, Inputs, ModelName, Preset, StrPath
+from histograph.progress import log
+from histograph.reports.grades import Prediction, write_metrics, write_predictions
+from histograph.reports.tables import write_json
+from histograph.storage import exclusive_folder
+from histograph.workflows.inputs import gather
+
+
+@dataclass(frozen=True)
+class Training:
+    """What `train` did. Its figures are from slides held out by cross-validation."""
+
+    folder: Path
+    classes: Classes
+    metrics: Metrics
+    sites: SiteReport | None
+    without_label: list[str]
+    without_file: list[str]
+    failures: list[Failure]
+
+
+def train(
+    features: Inputs,
+    *,
+    labels: StrPath,
+    out: StrPath,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    site_column: str | None = None,
+    class_order: Sequence[str] | None = None,
+    without_benign: bool = False,
+    model: ModelName = options.MODEL,
+    preset: Preset = "default",
+    denoiser: DenoiserName = "closed-form",
+    summary_head: bool | None = None,
+    decision: Decision | None = None,
+    epochs: int | None = None,
+    folds: int = options.FOLDS,
+    seed: int = 0,
+    encoder: str | None = None,
+    mpp: float | None = None,
+) -> Training:
+    """Train a grader by cross-validation over patients, and write the ensemble of its folds to `out`.
+
+    The same call gives the same model. If it is interrupted, calling it again carries on.
+
+    Args:
+        features: Feature files (`.h5`, `.pt`, `.npy`), or folders of them.
+        labels: A CSV, TSV or xlsx table with one row for each slide.
+        out: The model folder.
+        label_column: By default ISUP grade, Gleason score, `label` or the only other column.
+        patient_column: By default `patient_id` or the like; else TCGA and BreakHis names tell.
+        site_column: Adds figures by site, a leave-one-site-out run and a site-only baseline.
+        class_order: The classes from lowest to highest, where they are not numbers or grades.
+        without_benign: Leave benign slides out, as the paper does.
+        model: The graph transformer, or a baseline.
+        preset: `paper` is the architecture and recipe as published.
+        denoiser: The graph transformer's denoiser: in closed form, as the literal fit, or off.
+        summary_head: Blend in kernel regression on pooled features. On for the default model only.
+        decision: Choose an ordered grade for the best expected kappa, or as the most probable one.
+        epochs: The most epochs for each fold.
+        folds: How many folds.
+        seed: Decides the split and the initial weights.
+        encoder: Declares the encoder of feature files that do not record it.
+        mpp: Declares the scale of feature files that do not record it.
+    """
+    settings = choose_settings(model, preset, denoiser, epochs, summary_head, decision)
+    if folds < 2 or seed < 0:
+        raise UsageError(
+            f"--folds is {folds} and --seed is {seed}. Give 2 or more folds, and a seed of 0 or more."
+        )
+    folder = Path(out)
+    table = read_labels(Path(labels), label_column, patient_column, site_column)
+    files, failures = gather(features, FEATURE_SUFFIXES)
+    matching = table.match(files)
+    cases = matching.cases
+    if without_benign:
+        benign = find_classes((case.label for case in cases.values()), None, table.zero_is_benign)
+        cases = {
+            name: case
+            for name, case in cases.items()
+            if benign.index(case.label) not in benign.benign_indices
+        }
+        _classes([case.label for case in cases.values()], table, class_order)
+
+    with exclusive_folder(folder):
+        slides, recipe, unreadable = load_slides(files, cases, Declaration(encoder, mpp), folder)
+        dataset = Dataset(
+            slides, _classes([slide.case.label for slide in slides], table, class_order), recipe
+        )
+        _describe(dataset, table, matching)
+        if recipe.calibration:
+            copy_calibration(recipe.calibration, {path.parent for path in files.values()}, folder)
+        trained = train_grader(dataset, settings, folds, seed, site_column is not None, folder / ".progress")
+        _write(trained, dataset, folder, seed)
+        shutil.rmtree(folder / ".progress")
+    unmatched = matching.without_label, matching.without_file
+    return Training(
+        folder, dataset.classes, trained.metrics, trained.sites, *unmatched, failures + unreadable
+    )
+
+
+def _classes(labels: list[str], table: Labels, order: Sequence[str] | None) -> Classes:
+    classes = find_classes(labels, order, table.zero_is_benign)
+    if not 2 <= len(classes.names) <= max(len(labels) // 2, 2):
+        raise InputError(
+            table.path,
+            f"column {table.column!r} gives these {len(labels)} slides {len(classes.names)} class(es) "
+            f"({name_a_few(list(classes.names))})",
+            "Training needs two or more classes with a few slides each; check --label-column",
+        )
+    return classes
+
+
+def _describe(dataset: Dataset, table: Labels, matching: Matching) -> None:
+    counts, classes = Counter(dataset.labels.tolist()), dataset.classes
+    log.info(
+        "%d slides of %d patients. Column %s, %s: %s",
+        len(dataset.slides),
+        len(set(dataset.groups)),
+        table.column,
+        "ordered" if classes.ordered else "unordered",
+        ", ".join(f"{name} ({counts[index]})" for index, name in enumerate(classes.names)),
+    )
+    if anonymous := sum(slide.case.patient is None for slide in dataset.slides):
+        log.warning("%d slides have no patient id, so each counts as a patient of its own", anonymous)
+    matching.log_leftovers()
+
+
+def _write(trained: Trained, dataset: Dataset, folder: Path, seed: int) -> None:
+    names, held_out, ids = dataset.classes.names, trained.held_out, [slide.id for slide in dataset.slides]
+    trained.grader.save(folder)
+    predictions = [
+        Prediction(name, names[predicted], dict(zip(names, probabilities, strict=True)))
+        for name, predicted, probabilities in zip(
+            ids, held_out.predictions, held_out.probabilities.tolist(), strict=True
+        )
+    ]
+    columns = {
+        "label": [names[label] for label in dataset.labels],
+        "patient": [slide.case.patient for slide in dataset.slides],
+        "fold": trained.fold_of.tolist(),
+    }
+    write_predictions(folder / "cross_validation.csv", predictions, dataset.classes, columns)
+    write_json(folder / "curves.json", [fit.curve for fit in held_out.fitted])
+    split = {
+        "method": "stratified cross-validation",
+        "by": "patient" if any(columns["patient"]) else "slide (no patient ids)",
+        "folds": len(held_out.fitted),
+        "seed": seed,
+        "fold_of": dict(zip(ids, columns["fold"], strict=True)),
+    }
+    write_metrics(folder / "metrics.json", trained.metrics, dataset.classes, sites=trained.sites, split=split)
