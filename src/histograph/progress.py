@@ -13,9 +13,7 @@ def progress_bar(description: str, total: float, unit: str) -> tqdm:
     return tqdm(
         desc=description,
         total=total,
-        bar_format="{desc}: {percentage:3.0f}%|{bar:24}| {n:.0f}/{total:.0f} "
-        + unit
-        + ", {remaining} left{postfix}",
+        bar_format="{desc}: {percentage:3.0f}%|{bar:24}| {n:.0f}/{total:.0f} " + unit + ", {remaining} left{postfix}",
         delay=1,
         mininterval=0.2 if sys.stderr.isatty() else 10,
         smoothing=0.05,

@@ -7,37 +7,27 @@ from histograph import options
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="histograph", description="Grade whole-slide images with a graph transformer."
-    )
+    parser = ArgumentParser(prog="histograph", description="Grade whole-slide images with a graph transformer.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     demo = _command(commands, "demo", "demo", "run the whole pipeline on a small synthetic cohort")
-    demo.add_argument(
-        "folder", nargs="?", metavar="DIR", help=f"where to work (default: {options.DEMO_FOLDER})"
-    )
+    demo.add_argument("folder", nargs="?", metavar="DIR", help=f"where to work (default: {options.DEMO_FOLDER})")
     _command(commands, "encoders", "list_encoders", "list the encoders and their licences")
     _extract(_command(commands, "extract", "extract", "cut slides into tiles and store their features"))
     _train(_command(commands, "train", "train", "train a grader on features and labels"))
 
     predict = _command(commands, "predict", "predict", "grade slides and draw heatmaps")
     _model_and_inputs(predict)
-    predict.add_argument(
-        "--no-heatmaps", dest="heatmaps", action="store_false", help="write the grades alone"
-    )
+    predict.add_argument("--no-heatmaps", dest="heatmaps", action="store_false", help="write the grades alone")
 
-    evaluate = _command(
-        commands, "evaluate", "evaluate", "score a model on labelled slides that it has not seen"
-    )
+    evaluate = _command(commands, "evaluate", "evaluate", "score a model on labelled slides that it has not seen")
     _model_and_inputs(evaluate)
     _label_options(evaluate)
     return parser
 
 
 def _command(commands: Any, name: str, call: str, summary: str) -> ArgumentParser:
-    parser = commands.add_parser(
-        name, help=summary, description=f"{summary.capitalize()}.", argument_default=SUPPRESS
-    )
+    parser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", argument_default=SUPPRESS)
     parser.set_defaults(call=call)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
@@ -86,9 +76,7 @@ def _train(parser: ArgumentParser) -> None:
 
 def _model_and_inputs(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="the folder that train wrote")
-    parser.add_argument(
-        "inputs", nargs="+", metavar="INPUT", help="slides, images, feature files, or folders"
-    )
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="slides, images, feature files, or folders")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
     _pixel_options(parser)
     _declarations(parser)
@@ -128,7 +116,5 @@ def _label_options(parser: ArgumentParser) -> None:
 
 
 def _declarations(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--encoder", metavar="NAME", help="the encoder of feature files that do not record it"
-    )
+    parser.add_argument("--encoder", metavar="NAME", help="the encoder of feature files that do not record it")
     parser.add_argument("--mpp", type=float, help="the scale of feature files that do not record it")

@@ -39,7 +39,8 @@ def _extraction(result: Extraction) -> Iterator[str]:
     yield f"{len(result.extracted)} extracted, {len(result.unchanged)} unchanged, {len(result.failures)} failed."
     if result.tiles:
         limit = "reading" if result.reading_share > 0.5 else "the encoder"
-        yield f"{result.tiles} tiles at {result.tiles / result.seconds:.1f} a second in {result.precision}, limited by {limit}."
+        rate = result.tiles / result.seconds
+        yield f"{result.tiles} tiles at {rate:.1f} a second in {result.precision}, limited by {limit}."
     yield f"Features are in {result.folder}, and pictures of the tissue in {result.folder / 'previews'}."
 
 
@@ -89,9 +90,7 @@ def _evaluation(result: Evaluation) -> Iterator[str]:
 
 
 def _grades(predictions: list[Prediction]) -> Iterator[str]:
-    rows = [
-        (p.slide_id, p.prediction, f"{p.probabilities[p.prediction]:.2f}") for p in predictions[:_MOST_ROWS]
-    ]
+    rows = [(p.slide_id, p.prediction, f"{p.probabilities[p.prediction]:.2f}") for p in predictions[:_MOST_ROWS]]
     yield from columns([("slide", "prediction", "probability"), *rows]) if rows else ()
 
 

@@ -10,9 +10,7 @@ from histograph.errors import UsageError, name_a_few
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?"}
 _BENIGN = {"benign", "normal", "negative", "0+0", "no tumor", "no tumour", "non-cancer", "normal_tissue"}
 _NUMBER = re.compile(r"(?:(?:isup|gg|grade group|grade|group|pattern|gleason|g)[ _-]*)*(-?\d+(?:[.,]\d+)?)")
-_GLEASON = re.compile(
-    r"(?:gleason|gs)? ?(?:\d+ ?\( ?)?([0-5])(?:\.0)? ?\+ ?([0-5])(?:\.0)?(?: ?\)| ?= ?\d+)?"
-)
+_GLEASON = re.compile(r"(?:gleason|gs)? ?(?:\d+ ?\( ?)?([0-5])(?:\.0)? ?\+ ?([0-5])(?:\.0)?(?: ?\)| ?= ?\d+)?")
 _ROMAN = re.compile(r"(?:(?:isup|gg|grade group|grade)[ _-]*)+(i|ii|iii|iv|v)")
 _GRADE_WORD = re.compile(r"(low|intermediate|high)[ _-]grade")
 
@@ -57,9 +55,7 @@ class Classes:
         return None
 
 
-def find_classes(
-    labels: Iterable[str], order: Sequence[str] | None = None, zero_is_benign: bool = False
-) -> Classes:
+def find_classes(labels: Iterable[str], order: Sequence[str] | None = None, zero_is_benign: bool = False) -> Classes:
     """Classes are ordered only if they are numbers or grades, or `order` says so."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for label in labels:
@@ -84,9 +80,7 @@ def find_classes(
         keys = benign + sorted(ranks, key=lambda key: ranks[key] or ())
     else:
         keys = sorted(spellings)
-    name = {
-        key: min(spellings[key], key=lambda text: (-spellings[key][text], len(text), text)) for key in keys
-    }
+    name = {key: min(spellings[key], key=lambda text: (-spellings[key][text], len(text), text)) for key in keys}
     return Classes(tuple(name.values()), ordered, tuple(name[key] for key in keys if key in benign))
 
 

@@ -117,9 +117,7 @@ def read_labels(
             case.patient,
             case.site,
         ):
-            raise InputError(
-                path, f"rows {first.row} and {number} disagree about slide {name}", "Keep one of them"
-            )
+            raise InputError(path, f"rows {first.row} and {number} disagree about slide {name}", "Keep one of them")
     column = " + ".join(table.header[column] for column in labels)
     is_grade = any(word in column_key(column) for word in ("isup", "gleason", "gradegroup"))
     return Labels(path, column, is_grade, dict(cases.values()))
@@ -132,9 +130,7 @@ def _unless_blank(cells: list[str], column: int | None) -> str | None:
 def _patient_column(table: Table) -> int | None:
     """A column that may hold patients is never passed over in silence: the split would leak."""
     column = table.find(*_PATIENT_COLUMNS)
-    numbered = re.compile(
-        r"(patient|pat|pt|case|subject)(id|no|nr|num|number|code|name|barcode|identifier)|mrn|pid"
-    )
+    numbered = re.compile(r"(patient|pat|pt|case|subject)(id|no|nr|num|number|code|name|barcode|identifier)|mrn|pid")
     likely = [i for i, name in enumerate(table.header) if numbered.fullmatch(column_key(name))]
     return column if column is not None or not likely else likely[0]
 
@@ -143,9 +139,7 @@ def _label_columns(table: Table, named: str | None, taken: set[int | None]) -> l
     pairs = [[table.find(name) for name in pair] for pair in _GLEASON_PAIRS]
     gleason = next(([a, b] for a, b in pairs if a is not None and b is not None), None)
     if named:
-        return [
-            table.require(part, "--label-column") for part in (named.split(" + ") if gleason else [named])
-        ]
+        return [table.require(part, "--label-column") for part in (named.split(" + ") if gleason else [named])]
     if (score := table.find(*_GLEASON_COLUMNS)) is not None and gleason is None:
         gleason = [score]
     isup = table.find(*_ISUP_COLUMNS)
@@ -155,10 +149,6 @@ def _label_columns(table: Table, named: str | None, taken: set[int | None]) -> l
     candidates = candidates or [[i] for i, name in enumerate(table.header) if name and i not in taken]
     if len(candidates) != 1:
         names = [table.header[columns[0]] for columns in candidates]
-        cause = (
-            f"has several columns that could be the label ({name_a_few(names, 8)})"
-            if names
-            else "has no labels"
-        )
+        cause = f"has several columns that could be the label ({name_a_few(names, 8)})" if names else "has no labels"
         raise InputError(table.path, cause, "Name the label's column with --label-column")
     return candidates[0]

@@ -34,9 +34,7 @@ class Table:
     def require(self, name: str, option: str) -> int:
         column = self.find(name)
         if column is None:
-            raise InputError(
-                self.path, f"has no column {name!r}", f"Give {option} one of: {', '.join(self.header)}"
-            )
+            raise InputError(self.path, f"has no column {name!r}", f"Give {option} one of: {', '.join(self.header)}")
         return column
 
 
@@ -59,9 +57,7 @@ def read_table(path: Path, id_columns: Collection[str]) -> Table:
     except InputError:
         raise
     except Exception as error:  # a workbook can fail in its zip, its XML or its cells
-        raise InputError(
-            path, f"cannot be read as a table ({error})", "Give a CSV, TSV or .xlsx file"
-        ) from error
+        raise InputError(path, f"cannot be read as a table ({error})", "Give a CSV, TSV or .xlsx file") from error
     raise InputError(
         path,
         "has no header with a column of slide ids and another column",
@@ -74,9 +70,7 @@ def _table(path: Path, grid: list[list[str]], header_number: int) -> Table:
     rows = {}
     for number, cells in enumerate(grid[header_number:], header_number + 1):
         if any(cells[len(header) :]):
-            raise InputError(
-                path, f"row {number} has more cells than the header", "Quote cells that hold a comma"
-            )
+            raise InputError(path, f"row {number} has more cells than the header", "Quote cells that hold a comma")
         if any(cells) and cells != header:
             rows[number] = (cells + [""] * len(header))[: len(header)]
     return Table(path, header, rows)

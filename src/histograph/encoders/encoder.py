@@ -26,9 +26,7 @@ class Encoder:
         """Changes whenever the features would."""
         entry = self.entry
         config = hash_file(fetch(entry.repository, ("config.json",))) if not entry.architecture else None
-        return hash_values(
-            entry.family, entry.architecture, config, asdict(entry.preprocessing), self.weights_hash
-        )
+        return hash_values(entry.family, entry.architecture, config, asdict(entry.preprocessing), self.weights_hash)
 
 
 def find_encoder(name: str, weights: Path | None = None) -> Encoder:
@@ -94,9 +92,7 @@ def _published_entry(repository: str) -> EncoderEntry:
         raise InputError(
             file, f"does not describe an image model ({error!r})", "Name a timm or transformers vision model"
         ) from error
-    return EncoderEntry(
-        repository, "transformers", repository, "see its model card", preprocessing=preprocessing
-    )
+    return EncoderEntry(repository, "transformers", repository, "see its model card", preprocessing=preprocessing)
 
 
 def _timm_preprocessing(config: dict[str, Any]) -> Preprocessing:

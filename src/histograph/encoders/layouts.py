@@ -35,9 +35,7 @@ def dinov2_to_timm(published: Weights, size_px: int) -> Weights:
 
     class_position, grid = weights["pos_embed"][:, :1], weights["pos_embed"][:, 1:]
     side = math.isqrt(grid.shape[1])
-    grid = functional.interpolate(
-        grid.mT.unflatten(2, (side, side)), size_px // _DINOV2_PATCH_PX, mode="bicubic"
-    )
+    grid = functional.interpolate(grid.mT.unflatten(2, (side, side)), size_px // _DINOV2_PATCH_PX, mode="bicubic")
     weights["pos_embed"] = torch.cat([class_position, grid.flatten(2).mT], dim=1)
     return weights
 

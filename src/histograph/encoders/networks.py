@@ -85,9 +85,9 @@ def _ctranspath(entry: EncoderEntry, weights: Weights) -> nn.Module:
 class _ConvolutionalStem(nn.Module):
     """CTransPath's patch embedding: two strided 3×3 convolutions and a 1×1 in place of Swin's 4×4."""
 
-    def __init__(self, img_size: int = 224, embed_dim: int = 96, **_: Any) -> None:
+    def __init__(self, embed_dim: int, **_: Any) -> None:
         super().__init__()
-        self.grid_size = (img_size // 4, img_size // 4)
+        self.grid_size = (56, 56)  # of a 224 px input
         layers: list[nn.Module] = []
         for inputs, outputs in ((3, embed_dim // 8), (embed_dim // 8, embed_dim // 4)):
             layers += [nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]

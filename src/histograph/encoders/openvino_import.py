@@ -5,6 +5,6 @@ import sys
 # OpenVINO and NNCF report usage as they are imported, unless this package fails to import.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
-import openvino
+import openvino  # noqa: E402
 
 __all__ = ["openvino"]

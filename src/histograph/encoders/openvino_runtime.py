@@ -112,7 +112,5 @@ def _compiled(encoder: Encoder, precision: str, calibration: Path | None) -> Any
     try:
         write_bytes(cached, compiled.export_model().getvalue())
     except OSError as error:
-        log.warning(
-            "The compiled encoder was not cached (%s). Set HISTOGRAPH_CACHE to a writable folder.", error
-        )
+        log.warning("The compiled encoder was not cached (%s). Set HISTOGRAPH_CACHE to a writable folder.", error)
     return compiled

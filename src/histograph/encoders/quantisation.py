@@ -26,9 +26,7 @@ def calibrate(encoder: Encoder, tiles: Pixels) -> bytes:
     try:
         import nncf
     except ImportError as error:
-        raise UsageError(
-            'int8 needs an extra. In the Histograph folder, run: pip install ".[int8]"'
-        ) from error
+        raise UsageError('int8 needs an extra. In the Histograph folder, run: pip install ".[int8]"') from error
 
     nncf.set_log_level(logging.ERROR)
     model = convert(encoder)
@@ -45,9 +43,7 @@ def read_calibrated(path: Path, encoder: Encoder) -> Any:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             if file.metadata()["weights_sha256"] != encoder.weights_hash:
-                raise InputError(
-                    path, f"was not made for {encoder.entry.name}", "Check --encoder and --weights"
-                )
+                raise InputError(path, f"was not made for {encoder.entry.name}", "Check --encoder and --weights")
             xml, weights = (file.get_tensor(part).tobytes() for part in _PARTS)
         return core().read_model(xml, weights)
     except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:

@@ -25,9 +25,7 @@ def take_shortcuts(network: TileNetwork) -> TileNetwork:
                 linear.bias.mul_(scale.gamma)
                 setattr(block, name, nn.Identity())
     last = vit.blocks[-1]
-    plain = all(
-        isinstance(norm, nn.Identity) for norm in (last.attn.q_norm, last.attn.k_norm, last.attn.norm)
-    )
+    plain = all(isinstance(norm, nn.Identity) for norm in (last.attn.q_norm, last.attn.k_norm, last.attn.norm))
     if vit.global_pool == "token" and plain and last.attn.qkv.bias is not None:
         vit.blocks[-1] = _ClassTokenBlock(last)
     return network

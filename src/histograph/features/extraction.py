@@ -170,14 +170,11 @@ class _Pipeline:
             raise why_no_tiles(slide, tiling)
         size = self._runtime.batch_size
         reads: list[Callable[[], Pixels]] = [
-            partial(tiling.read, slide, slice(start, start + size))
-            for start in range(0, len(tiling.coords), size)
+            partial(tiling.read, slide, slice(start, start + size)) for start in range(0, len(tiling.coords), size)
         ]
         if slide.is_plain:
             reads.append(lambda: slide.read(slide.bounds, (tiling.tile_px, tiling.tile_px))[None])
-        return _Job(
-            name, slide, tiling, recipe, source, deque(self._pool.submit(self._encode, r) for r in reads)
-        )
+        return _Job(name, slide, tiling, recipe, source, deque(self._pool.submit(self._encode, r) for r in reads))
 
     def _encode(self, read: Callable[[], Pixels]) -> _Batch:
         start = time.perf_counter()
@@ -206,9 +203,7 @@ class _Pipeline:
             batch = job.batches[0].result()
             job.batches.popleft()
             if not np.isfinite(batch.features).all():
-                raise InputError(
-                    job.slide.path, "the encoder gave NaN or infinite values", "Try --precision fp32"
-                )
+                raise InputError(job.slide.path, "the encoder gave NaN or infinite values", "Try --precision fp32")
             self._tiles_seen += len(batch.features)
             self._reading_seconds += batch.reading_seconds
             self._working_seconds += batch.seconds

@@ -118,9 +118,7 @@ def settle_extractor(
     wanted = precision if precision != "auto" else earlier.precision if earlier else None
     settled = next((each for each in offered if each == wanted), offered[0])
     if precision not in ("auto", settled):
-        raise UsageError(
-            f"The {runtime} runtime cannot do {precision} here. Choose from {', '.join(offered)}."
-        )
+        raise UsageError(f"The {runtime} runtime cannot do {precision} here. Choose from {', '.join(offered)}.")
     if settled == "int8":
         calibration = _keep_calibration(calibration, encoder, tiler, slides, folder)
     return Extractor(encoder, tiler, runtime, settled, calibration)
@@ -147,9 +145,7 @@ def _keep_calibration(
     elif given.is_file():
         content = given.read_bytes()
     else:
-        raise InputError(
-            given, "this int8 calibration is missing", "Put it back, or give its place with --calibration"
-        )
+        raise InputError(given, "this int8 calibration is missing", "Put it back, or give its place with --calibration")
     kept = folder / calibration_name(hashlib.sha256(content).hexdigest())
     if kept != given:
         write_bytes(kept, content)
@@ -168,9 +164,7 @@ def _sample_tiles(slides: Iterable[tuple[str, Path]], tiler: Tiler) -> Pixels:
         try:
             with open_slide(path) as slide:
                 tiling = tile_slide(slide, tiler.settings, tiler.mask_for(name))
-                tiles += [
-                    tiling.read(slide, slice(i, i + 1)) for i in rng.permutation(len(tiling.coords))[:each]
-                ]
+                tiles += [tiling.read(slide, slice(i, i + 1)) for i in rng.permutation(len(tiling.coords))[:each]]
         except InputError as error:
             problem = error
         if len(tiles) >= _CALIBRATION_TILES:

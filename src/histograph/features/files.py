@@ -65,9 +65,7 @@ def write_features(
 
 def read_description(file: h5py.File) -> tuple[Recipe, Source] | None:
     """How one of our files was made; None for another tool's."""
-    found = {
-        key: value.item() if isinstance(value, np.generic) else value for key, value in file.attrs.items()
-    }
+    found = {key: value.item() if isinstance(value, np.generic) else value for key, value in file.attrs.items()}
     if _VERSION_KEY not in found:
         return None
     if found[_VERSION_KEY] > FORMAT_VERSION:

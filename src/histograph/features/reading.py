@@ -27,12 +27,8 @@ def read_bag(path: Path, declared: Declaration | None = None) -> Bag:
         detail = str(error).strip().partition("\n")[0][:200]
         raise InputError(path, f"cannot be read as features ({detail})", _AGAIN) from error
     if bag.coords is not None and bag.coords.shape != (len(bag.features), 2):
-        raise InputError(
-            path, f"has {len(bag.features)} tiles but coords of shape {bag.coords.shape}", _AGAIN
-        )
-    if not all(
-        np.isfinite(part).all() for part in (bag.features, bag.coords, bag.whole_image) if part is not None
-    ):
+        raise InputError(path, f"has {len(bag.features)} tiles but coords of shape {bag.coords.shape}", _AGAIN)
+    if not all(np.isfinite(part).all() for part in (bag.features, bag.coords, bag.whole_image) if part is not None):
         raise InputError(path, "holds NaN or infinite values", _AGAIN)
     return replace(bag, recipe=declared.complete(bag.recipe)) if declared else bag
 
@@ -71,18 +67,14 @@ def _read_hdf5(path: Path) -> Bag:
         tiling = dict(file["coords"].attrs) if "coords" in file else {}
         if "coords" in file:
             coords = np.asarray(file["coords"], np.float64)
-            bag = replace(
-                bag, coords=coords, tile_level0_px=tiling.get("patch_size_level0") or _stride(coords)
-            )
+            bag = replace(bag, coords=coords, tile_level0_px=tiling.get("patch_size_level0") or _stride(coords))
         if description := read_description(file):
             whole_image = np.asarray(file["whole_image"]) if "whole_image" in file else None
             return replace(bag, recipe=description[0], source=description[1], whole_image=whole_image)
         encoder, power = file["features"].attrs.get("encoder"), tiling.get("target_magnification")
         recipe = Recipe(
             bag.recipe.width,
-            f"trident:{encoder}"
-            if encoder
-            else None,  # TRIDENT's names are not ours: its ctranspath is CHIEF's
+            f"trident:{encoder}" if encoder else None,  # TRIDENT's names are not ours: its ctranspath is CHIEF's
             mpp=MPP_AT_1X / float(power) if power else None,
             tile_px=int(tiling["patch_size"]) if power and "patch_size" in tiling else None,
         )

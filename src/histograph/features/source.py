@@ -27,9 +27,7 @@ class Source:
     ) -> "Source":
         try:
             files = slide_files(path)
-            stamp = hash_values(
-                [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(Path.stat, files)]
-            )
+            stamp = hash_values([(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(Path.stat, files)])
             if known and (known.path, known.stamp) == (str(path.absolute()), stamp):
                 content = known.sha256
             else:

@@ -17,9 +17,7 @@ _MOST_PADDED_TILES = 65_536
 class Sample:
     """One slide. Its edges are derived from its tiles when first needed, and never stored."""
 
-    def __init__(
-        self, features: Floats, coords: Floats | None = None, whole_image: Floats | None = None
-    ) -> None:
+    def __init__(self, features: Floats, coords: Floats | None = None, whole_image: Floats | None = None) -> None:
         self.x, self.coords = torch.from_numpy(features), coords
         self.whole_image = None if whole_image is None else torch.from_numpy(whole_image)
 
@@ -60,9 +58,7 @@ class Batch:
         if shape[0] * shape[1] == len(values):
             return values.view(shape)
         places = self.is_tile.flatten().nonzero()[:, 0]
-        return (
-            values.new_full((shape[0] * shape[1], shape[2]), fill).index_copy(0, places, values).view(shape)
-        )
+        return values.new_full((shape[0] * shape[1], shape[2]), fill).index_copy(0, places, values).view(shape)
 
     def mean(self, values: Tensor) -> Tensor:
         return self.padded(values).sum(dim=1) / self.sizes[:, None]

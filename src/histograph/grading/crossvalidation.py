@@ -32,9 +32,7 @@ def hold_out_each(fitter: Fitter, part_of: Integers, seed: int, folder: Path, na
             tested = np.flatnonzero(part_of == part)
             seen = np.flatnonzero(~np.isin(fitter.groups, fitter.groups[tested]))
             fit = fitter.fit(seen, (seed, part), folder / f"{name}-{part}.safetensors", bar.update)
-            probabilities[tested] = (
-                for_each(fit.member, fitter.samples, tested.tolist()).double().softmax(dim=1)
-            )
+            probabilities[tested] = for_each(fit.member, fitter.samples, tested.tolist()).double().softmax(dim=1)
             predictions[tested] = decide(probabilities[tested], fit.rule)
             fitted.append(fit)
             bar.total = bar.n + (len(parts) - done) * fitter.settings.epochs

@@ -44,24 +44,17 @@ class Dataset:
     @property
     def groups(self) -> Integers:
         """Slides of one patient, and copies of one slide, share a number."""
-        return group_by_shared_keys(
-            [slide.fingerprints + patient_keys(slide.case.patient) for slide in self.slides]
-        )
+        return group_by_shared_keys([slide.fingerprints + patient_keys(slide.case.patient) for slide in self.slides])
 
     @property
     def identity(self) -> str:
         """Changes with anything that training reads."""
         extras = [
-            [
-                None if part is None else hash_values(part.tolist())
-                for part in (sample.coords, sample.whole_image)
-            ]
+            [None if part is None else hash_values(part.tolist()) for part in (sample.coords, sample.whole_image)]
             for sample in self.samples
         ]
         fingerprints = [slide.fingerprints for slide in self.slides]
-        return hash_values(
-            fingerprints, extras, self.labels.tolist(), self.groups.tolist(), repr(self.classes)
-        )
+        return hash_values(fingerprints, extras, self.labels.tolist(), self.groups.tolist(), repr(self.classes))
 
 
 def patient_keys(patient: str | None) -> list[str]:

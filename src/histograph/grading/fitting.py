@@ -47,9 +47,7 @@ class Fitter:
     def is_ordinal(self) -> bool:
         return self.settings.ordinal and self.classes.are_grades
 
-    def fit(
-        self, seen: Integers, seed: tuple[int, ...], checkpoint: Path, on_epoch: Callable[[], object]
-    ) -> Fitted:
+    def fit(self, seen: Integers, seed: tuple[int, ...], checkpoint: Path, on_epoch: Callable[[], object]) -> Fitted:
         """Train on the slides `seen`, or pick up from what an earlier run left at `checkpoint`."""
         done = checkpoint.with_suffix(".done")
         if not done.exists():
@@ -67,9 +65,7 @@ class Fitter:
             Curve(**json.loads(notes["curve"])),
         )
 
-    def _fit(
-        self, seen: Integers, seed: tuple[int, ...], checkpoint: Path, on_epoch: Callable[[], object]
-    ) -> Fitted:
+    def _fit(self, seen: Integers, seed: tuple[int, ...], checkpoint: Path, on_epoch: Callable[[], object]) -> Fitted:
         samples, labels, settings, count = self.samples, self.labels, self.settings, len(self.classes.names)
         validates = self._validation_part(seen, seed)
         task = Task(samples, labels, seen[~validates], seen[validates], self.is_ordinal, seed)
@@ -83,9 +79,7 @@ class Fitter:
         curve = Trainer(member, task, settings, checkpoint).run(on_epoch)
 
         terms = [
-            for_each(
-                lambda b: member.network(member.standardise(b)).logits, samples, task.validation.tolist()
-            ).numpy()
+            for_each(lambda b: member.network(member.standardise(b)).logits, samples, task.validation.tolist()).numpy()
         ]
         if settings.summary_head:
             summaries = for_each(lambda b: summarise(member.standardise(b)), samples, seen.tolist())
@@ -97,9 +91,7 @@ class Fitter:
         blend, _ = fit_blend(np.stack(terms), labels[task.validation], expected, spread)
         member.blend[: len(blend)] = torch.from_numpy(blend)
 
-        return Fitted(
-            member, self.grade_rule(softmax(np.tensordot(blend, np.stack(terms), 1), axis=1), seen), curve
-        )
+        return Fitted(member, self.grade_rule(softmax(np.tensordot(blend, np.stack(terms), 1), axis=1), seen), curve)
 
     def grade_rule(self, held_out: Floats, seen: Integers) -> GradeRule | None:
         if not self.classes.are_grades or self.settings.decision != "kappa":

@@ -53,18 +53,12 @@ class Member(nn.Module):
         return logits
 
 
-def for_each(
-    function: Callable[[Batch], Tensor], samples: Sequence[Sample], indices: Sequence[int]
-) -> Tensor:
+def for_each(function: Callable[[Batch], Tensor], samples: Sequence[Sample], indices: Sequence[int]) -> Tensor:
     """One row of `function` for each of the chosen samples, computed in batches without gradients."""
     with torch.no_grad():
-        return torch.cat(
-            [function(Batch.of([samples[i] for i in run])) for run in within_memory(samples, indices)]
-        )
+        return torch.cat([function(Batch.of([samples[i] for i in run])) for run in within_memory(samples, indices)])
 
 
 def under(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
     """The part of a state dictionary whose keys start with `name`, without it."""
-    return {
-        key.removeprefix(f"{name}."): value for key, value in tensors.items() if key.startswith(f"{name}.")
-    }
+    return {key.removeprefix(f"{name}."): value for key, value in tensors.items() if key.startswith(f"{name}.")}

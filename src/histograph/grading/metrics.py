@@ -35,9 +35,7 @@ class Metrics:
     """The lower and the upper matrix."""
 
 
-def measure(
-    labels: Integers, predictions: Integers, probabilities: Floats, groups: Integers, ordered: bool
-) -> Metrics:
+def measure(labels: Integers, predictions: Integers, probabilities: Floats, groups: Integers, ordered: bool) -> Metrics:
     classes = probabilities.shape[1]
     _, groups = np.unique(groups, return_inverse=True)
     patients = int(groups.max()) + 1
@@ -48,19 +46,13 @@ def measure(
 
     def figures(weights: Floats) -> tuple[Floats, Floats]:
         confusion = (weights @ cells).reshape(-1, classes, classes)
-        return np.stack(
-            [*_agreement(confusion, ordered), _auroc(labels, probabilities, weights)], axis=1
-        ), confusion
+        return np.stack([*_agreement(confusion, ordered), _auroc(labels, probabilities, weights)], axis=1), confusion
 
     rng = np.random.default_rng(0)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined figures are NaN
         (point,), (confusion,) = figures(np.ones((1, len(labels))))
-        draws = (
-            rng.multinomial(patients, np.full(patients, 1 / patients), RESAMPLES // 20) for _ in range(20)
-        )
-        resampled, confusions = map(
-            np.concatenate, zip(*(figures(d[:, groups] * 1.0) for d in draws), strict=True)
-        )
+        draws = (rng.multinomial(patients, np.full(patients, 1 / patients), RESAMPLES // 20) for _ in range(20))
+        resampled, confusions = map(np.concatenate, zip(*(figures(d[:, groups] * 1.0) for d in draws), strict=True))
         bounds = np.nanpercentile(resampled, (2.5, 97.5), axis=0).T
     accuracy, balanced_accuracy, kappa, auroc = point.tolist()
     return Metrics(
@@ -96,8 +88,7 @@ def _auroc(labels: Integers, probabilities: Floats, weights: Floats) -> Floats:
         order = np.argsort(scores)
         ties = np.unique(scores[order], return_index=True)[1]
         positive, negative = (
-            np.add.reduceat((weights * side)[:, order], ties, axis=1)
-            for side in (labels == index, labels != index)
+            np.add.reduceat((weights * side)[:, order], ties, axis=1) for side in (labels == index, labels != index)
         )
         beaten = negative.cumsum(axis=1) - negative / 2
         areas.append((positive * beaten).sum(axis=1) / (positive.sum(axis=1) * negative.sum(axis=1)))

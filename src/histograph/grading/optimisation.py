@@ -63,8 +63,7 @@ class Trainer:
         self._labels = torch.from_numpy(task.labels)
         self._grade_variance = max(float(task.labels[task.train].var()), 0.25)
         self._networks = torch.nn.ModuleDict(
-            {name: copy.deepcopy(member.network) for name in ("current", "average")}
-            | {"best": member.network}
+            {name: copy.deepcopy(member.network) for name in ("current", "average")} | {"best": member.network}
         )
         self._networks["average"].eval()
         self._optimiser = torch.optim.Adam(
@@ -80,15 +79,11 @@ class Trainer:
         if self._checkpoint.exists():
             self._restore()
         saved = time.monotonic()
-        while len(curve.training) < settings.epochs and curve.epochs_since_best < (
-            settings.patience or math.inf
-        ):
+        while len(curve.training) < settings.epochs and curve.epochs_since_best < (settings.patience or math.inf):
             curve.training.append(self._epoch(len(curve.training)))
             curve.validation.append(self._validation_loss())
             if not math.isfinite(curve.training[-1] + curve.validation[-1]):
-                raise HistographError(
-                    "Training diverged. Check the features for huge values, or use --preset default."
-                )
+                raise HistographError("Training diverged. Check the features for huge values, or use --preset default.")
             if curve.epochs_since_best == 0 or settings.patience is None:
                 self._networks["best"].load_state_dict(self._networks["average"].state_dict())
             if time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS:
@@ -102,9 +97,7 @@ class Trainer:
         task, network = self._task, self._networks["current"]
         seed_torch(*task.seed, 1 + epoch)  # so an epoch depends on nothing that a checkpoint lacks
         order = task.train[torch.randperm(len(task.train)).numpy()]
-        steps = max(
-            math.ceil(len(order) / self._settings.batch_size), min(_FEWEST_STEPS_AN_EPOCH, len(order))
-        )
+        steps = max(math.ceil(len(order) / self._settings.batch_size), min(_FEWEST_STEPS_AN_EPOCH, len(order)))
         current, average = list(network.parameters()), list(self._networks["average"].parameters())
         total = 0.0
         for step, chosen in enumerate(np.array_split(order, steps), epoch * steps):
@@ -123,10 +116,7 @@ class Trainer:
         loss = self._loss(output.logits, labels) + output.penalty
         if output.tile_logits is not None:
             loss = (
-                loss
-                + batch.mean(self._loss(output.tile_logits, labels.repeat_interleave(batch.sizes))[:, None])[
-                    :, 0
-                ]
+                loss + batch.mean(self._loss(output.tile_logits, labels.repeat_interleave(batch.sizes))[:, None])[:, 0]
             )
         return loss
 
@@ -140,9 +130,7 @@ class Trainer:
 
     def _validation_loss(self) -> float:
         network, task = self._networks["average"], self._task
-        logits = for_each(
-            lambda b: network(self._member.standardise(b)).logits, task.samples, task.validation.tolist()
-        )
+        logits = for_each(lambda b: network(self._member.standardise(b)).logits, task.samples, task.validation.tolist())
         return float(self._loss(logits, self._labels[task.validation]).mean())
 
     def _save(self) -> None:
@@ -152,17 +140,13 @@ class Trainer:
             for name, value in state.items()
         }
         tensors = self._networks.state_dict(prefix="networks.") | moments
-        write_bytes(
-            self._checkpoint, safetensors.torch.save(tensors, {"curve": json.dumps(vars(self._curve))})
-        )
+        write_bytes(self._checkpoint, safetensors.torch.save(tensors, {"curve": json.dumps(vars(self._curve))}))
 
     def _restore(self) -> None:
         tensors, notes = read_checkpoint(self._checkpoint)
         self._networks.load_state_dict(under(tensors, "networks"))
         state = self._optimiser.state_dict()
-        moments = {
-            index: under(tensors, f"optimiser.{index}") for index in state["param_groups"][0]["params"]
-        }
+        moments = {index: under(tensors, f"optimiser.{index}") for index in state["param_groups"][0]["params"]}
         self._optimiser.load_state_dict(state | {"state": {index: m for index, m in moments.items() if m}})
         vars(self._curve).update(json.loads(notes["curve"]))
 

@@ -12,9 +12,7 @@ class TrainingSet:
         self._patients = {name.casefold() for name in trained_on.patients}
         self._fingerprints = set(trained_on.fingerprints)
 
-    def refuse_if_seen(
-        self, source: str, slide_id: str, patient: str | None, fingerprints: Iterable[str] = ()
-    ) -> None:
+    def refuse_if_seen(self, source: str, slide_id: str, patient: str | None, fingerprints: Iterable[str] = ()) -> None:
         if slide_id.casefold() in self._slides:
             cause = "the model was trained on a slide with this id"
         elif patient and patient.casefold() in self._patients:

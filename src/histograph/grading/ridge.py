@@ -28,9 +28,7 @@ class KernelModel(nn.Module):
             self.register_buffer(name, tensor.float().contiguous().clone())
 
     def forward(self, x: Tensor) -> Tensor:
-        return (
-            _kernel(_embed(x, self.centre, self.scale), self.landmarks, self.gamma) @ self.weight + self.bias
-        )
+        return _kernel(_embed(x, self.centre, self.scale), self.landmarks, self.gamma) @ self.weight + self.bias
 
 
 class Solution(NamedTuple):
@@ -63,8 +61,7 @@ class KernelRidge:
         _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         order = np.argsort(group_of, kind="stable")
         self._groups_by_size = [
-            torch.from_numpy(order[sizes[group_of[order]] == size].reshape(-1, size))
-            for size in np.unique(sizes)
+            torch.from_numpy(order[sizes[group_of[order]] == size].reshape(-1, size)) for size in np.unique(sizes)
         ]
 
     def solve(self, targets: Tensor, ridge: float) -> Solution:

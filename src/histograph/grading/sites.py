@@ -65,9 +65,7 @@ def study_sites(
     return SiteReport(
         measure_by_site(sites, labels, predictions, probabilities, groups, ordered),
         measure(labels, *_from_site_alone(fitter, site_of, fold_of), groups, ordered),
-        measure(
-            labels[graded], unseen.predictions[graded], unseen.probabilities[graded], groups[graded], ordered
-        )
+        measure(labels[graded], unseen.predictions[graded], unseen.probabilities[graded], groups[graded], ordered)
         if graded.any()
         else None,
         measure_by_site(sites, labels, unseen.predictions, unseen.probabilities, groups, ordered),

@@ -46,17 +46,13 @@ def fit_summary_head(
     # Scores become logits through each class's own score and, for grades, through the estimated grade.
     by_grade = torch.outer(grades, grades) / max(float(labels.var()), 0.25)
     maps = torch.stack([torch.eye(classes), by_grade] if ordinal else [torch.eye(classes)])
-    amounts, offsets = fit_blend(
-        (left_out @ maps).numpy(), labels, np.zeros(len(maps)), spread=5, bias_spread=2
-    )
+    amounts, offsets = fit_blend((left_out @ maps).numpy(), labels, np.zeros(len(maps)), spread=5, bias_spread=2)
     to_logits, bias = torch.tensordot(torch.tensor(amounts).float(), maps, 1), torch.tensor(offsets).float()
     head.weight, head.bias = head.weight @ to_logits, head.bias @ to_logits + bias
     return head, (left_out @ to_logits + bias).numpy()
 
 
-def _candidates(
-    summaries: Tensor, targets: Tensor, groups: Integers, whole_image: bool
-) -> Iterator[Solution]:
+def _candidates(summaries: Tensor, targets: Tensor, groups: Integers, whole_image: bool) -> Iterator[Solution]:
     for extremes in _EXTREMES:
         of_whole = whole_image * (1 + 2 * extremes) * _WHOLE_IMAGE_SHARE / (1 - _WHOLE_IMAGE_SHARE)
         scale = torch.tensor([1, extremes, extremes, of_whole]).sqrt()[:, None] * inverse_spread(summaries)

@@ -28,9 +28,7 @@ class Trained:
     sites: SiteReport | None
 
 
-def train_grader(
-    dataset: Dataset, settings: Settings, folds: int, seed: int, by_site: bool, progress: Path
-) -> Trained:
+def train_grader(dataset: Dataset, settings: Settings, folds: int, seed: int, by_site: bool, progress: Path) -> Trained:
     """Checkpoints go under `progress`, and are taken up again only for the same data and settings."""
     samples, labels, groups = dataset.samples, dataset.labels, dataset.groups
     if any(sample.whole_image is None for sample in samples):
@@ -49,9 +47,7 @@ def train_grader(
     report = None
     if by_site:
         sites = [slide.case.site or UNKNOWN_SITE for slide in dataset.slides]
-        report = study_sites(
-            fitter, sites, fold_of, predictions, probabilities, seed, folder / hash_values(sites)[:16]
-        )
+        report = study_sites(fitter, sites, fold_of, predictions, probabilities, seed, folder / hash_values(sites)[:16])
 
     trained_on = TrainedOn(
         [slide.id for slide in dataset.slides],
@@ -60,8 +56,6 @@ def train_grader(
     )
     rule = mean_rule([fit.rule for fit in held_out.fitted])
     card = ModelCard(dataset.classes, dataset.recipe, settings, rule, trained_on)
-    grader = Grader(
-        card, [fit.member for fit in held_out.fitted], fit_tile_scorer(samples, labels, dataset.classes)
-    )
+    grader = Grader(card, [fit.member for fit in held_out.fitted], fit_tile_scorer(samples, labels, dataset.classes))
     metrics = measure(labels, predictions, probabilities, groups, dataset.classes.ordered)
     return Trained(grader, metrics, held_out, fold_of, report)

@@ -53,9 +53,7 @@ def write_tile_scores(path: Path, bag: Bag, evidence: Evidence, classes: Classes
     """One row a tile, in the feature file's order."""
     places = {} if bag.coords is None else {"x": bag.coords[:, 0], "y": bag.coords[:, 1]}
     columns = places | {"heat": evidence.heat, "influence": evidence.influence}
-    columns |= {
-        f"score_{name}": scores for name, scores in zip(classes.names, evidence.by_class.T, strict=True)
-    }
+    columns |= {f"score_{name}": scores for name, scores in zip(classes.names, evidence.by_class.T, strict=True)}
     write_csv(path, list(columns), np.stack(list(columns.values()), axis=1).astype(float).round(6).tolist())
 
 

@@ -28,9 +28,7 @@ def write_heatmap(bag: Bag, evidence: Evidence, caption: str, path: Path) -> Non
     panel = slide or Image.new("RGB", fit_within((width, height), 800), (240, 240, 240))
     overlay = Image.new("RGBA", panel.size)
     draw = ImageDraw.Draw(overlay)
-    corners = np.rint(
-        (np.hstack([coords, coords + side]) - (x, y, x, y)) * max(panel.size) / max(width, height)
-    )
+    corners = np.rint((np.hstack([coords, coords + side]) - (x, y, x, y)) * max(panel.size) / max(width, height))
     for (x0, y0, x1, y1), colour in zip(corners.tolist(), _colours(evidence.heat).tolist(), strict=True):
         draw.rectangle((x0, y0, max(x1 - 1, x0), max(y1 - 1, y0)), (*colour, _OPACITY if slide else 255))
     heat = Image.alpha_composite(panel.convert("L").convert("RGBA"), overlay)

@@ -38,7 +38,7 @@ def read_mask(path: Path, slide: Slide, shape: tuple[int, int]) -> Mask:
     size = (shape[1], shape[0])
     try:
         if path.suffix.lower() in _OUTLINE_SUFFIXES:
-            return np.asarray(_draw_outlines(path, slide, size))
+            return np.asarray(_draw_outlines(path, slide, size).convert("L")) > 0
         return np.asarray(_fit_picture(path, slide, size)) > 127
     except (OSError, ValueError, KeyError, TypeError, IndexError, openslide.OpenSlideError) as error:
         raise InputError(
@@ -63,7 +63,7 @@ def _draw_outlines(path: Path, slide: Slide, size: tuple[int, int]) -> Image.Ima
         shape = Image.new("1", tuple((far_corner - corner).tolist()))
         for index, ring in enumerate(rings):
             ImageDraw.Draw(shape).polygon(np.rint(ring - corner).ravel().tolist(), fill=index == 0)
-        canvas.paste(1, tuple(corner.tolist()), shape)
+        canvas.paste(255, tuple(corner.tolist()), shape)
     return canvas
 
 

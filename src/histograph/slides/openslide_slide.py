@@ -25,9 +25,7 @@ class OpenSlideSlide(Slide):
         )
         self.recorded_mpp = self._recorded_mpp()
         self.objective_power = float(self.properties.get("openslide.objective-power", 0)) or None
-        red, green, blue, *_ = ImageColor.getrgb(
-            "#" + self.properties.get("openslide.background-color", "fff")
-        )
+        red, green, blue, *_ = ImageColor.getrgb("#" + self.properties.get("openslide.background-color", "fff"))
         self._background = (red, green, blue)
 
     def _recorded_mpp(self) -> tuple[float, float] | None:

@@ -32,9 +32,7 @@ def _recorded(slide: Slide) -> float | None:
     if not across >= _FINEST_MPP:
         raise InputError(slide.path, f"records an implausible pixel size, {across:.4g} µm", _REMEDY)
     if abs(across - down) > 0.05 * across:
-        raise InputError(
-            slide.path, f"records pixels that are not square, {across:.4g} × {down:.4g} µm", _REMEDY
-        )
+        raise InputError(slide.path, f"records pixels that are not square, {across:.4g} × {down:.4g} µm", _REMEDY)
     # Scanners give about 10 µm / objective power; a slip of the decimal point is far outside this.
     if slide.objective_power and not 2 <= across * slide.objective_power <= 45:
         raise InputError(

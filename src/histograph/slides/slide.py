@@ -84,11 +84,7 @@ class Slide(ABC):
         """Keep enough decoded pixels that reading row after row decodes each source tile once."""
         scale = self.downsamples[self.best_level(downsample)]
         source_tile_margin = 1024
-        needed = (
-            4
-            * (self.bounds.width / scale + source_tile_margin)
-            * (height_level0 / scale + source_tile_margin)
-        )
+        needed = 4 * (self.bounds.width / scale + source_tile_margin) * (height_level0 / scale + source_tile_margin)
         self._set_cache(min(int(needed), DECODED_CACHE_LIMIT_BYTES))
 
     def __enter__(self) -> Self:

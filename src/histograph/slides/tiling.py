@@ -84,9 +84,7 @@ def tile_slide(slide: Slide, settings: TilingSettings, mask: Path | None = None)
 def why_no_tiles(slide: Slide, tiling: Tiling) -> InputError:
     width, height, side = slide.bounds.width, slide.bounds.height, tiling.tile_level0_px
     if max(width, height) < side:
-        cause = (
-            f"at {width} × {height} px it is smaller than one tile ({side} px) and holds too little tissue"
-        )
+        cause = f"at {width} × {height} px it is smaller than one tile ({side} px) and holds too little tissue"
         return InputError(slide.path, cause, "Give a larger image, or a smaller --tile or --mpp")
     cause = "no tile holds enough tissue" if tiling.tissue.any() else "no tissue was found, only glass or ink"
     return InputError(slide.path, cause, "Look at its preview, then give a --mask or lower --min-tissue")

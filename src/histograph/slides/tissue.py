@@ -14,7 +14,7 @@ DETECTION_MPP = 8.0
 """Tissue is always sought at this scale, whatever the scale of the tiles."""
 
 _FAINTEST_STAIN = 0.035  # spread of optical density between channels
-_FAINTEST_DETAIL = 0.018  # optical density against the neighbouring pixels
+_FAINTEST_DETAIL = 0.012  # optical density against the neighbouring pixels
 _ROWS_AT_ONCE = 512
 _REACH_PX = 16  # how far all the filters together look
 _SAMPLE_PX = 1_000_000
@@ -64,7 +64,7 @@ def _is_ink(density: Floats, textured: Mask) -> Mask:
     red, green, blue = density
     faint = (red > 1.35 * green + 0.03) & (red > 0.04) & (~textured | (red > green + 0.25))
     blue_or_green = faint | (red > 1.0) & (red > 1.05 * green)
-    red_pen = (green > 1.2) & (blue > 0.8 * green) & (red < 0.3 * green)
+    red_pen = (green > 1.2) & (blue > 0.7 * green) & (red < 0.3 * green)
     black = (density.min(axis=0) > 1.4) & (np.ptp(density, axis=0) < 0.3)
     return blue_or_green | red_pen | black
 
@@ -73,13 +73,13 @@ def _glass_colour(overview: Pixels) -> Floats:
     """The brightest smooth, nearly neutral colour (plus 1, for the logarithm); white if there is none."""
     sample = _sample(overview).astype(np.int16)
     red, green, blue = sample.transpose(2, 0, 1)
-    smooth = ndimage.maximum_filter(green, 3) - ndimage.minimum_filter(green, 3) <= 6
+    smooth = ndimage.maximum_filter(green, 5) - ndimage.minimum_filter(green, 5) <= 6
     darkest = sample.min(axis=2)
     glass = smooth & (darkest > 150) & (sample.max(axis=2) - darkest < 40) & (red + blue - 2 * green <= 28)
     scanned = glass & (darkest < 254)  # scanners fill what they skipped with pure white
     if scanned.mean() > 0.02:
         glass = scanned
-    if glass.mean() < 0.005:
+    if glass.mean() < 0.01:
         return np.full(3, 256, np.float32)
     brightest = glass & (green >= np.percentile(green[glass], 90) - 8)
     return np.median(sample[brightest], axis=0).astype(np.float32) + 1

@@ -14,9 +14,7 @@ _TILE_PX = 256
 _LEVEL_STEP = 4
 
 
-def write_pyramid(
-    path: Path, pixels: Pixels, mpp: float | None, compression: Literal["jpeg", "zlib"] = "jpeg"
-) -> None:
+def write_pyramid(path: Path, pixels: Pixels, mpp: float | None, compression: Literal["jpeg", "zlib"] = "jpeg") -> None:
     """Write levels 1, 4, 16, … with the pixel size in the resolution tags, as PANDA's slides have it."""
     image = Image.fromarray(pixels)
     with atomic_path(path) as partial, tifffile.TiffWriter(partial, bigtiff=True) as tiff:

@@ -36,18 +36,14 @@ def demo(folder: StrPath = options.DEMO_FOLDER) -> Demo:
     """Draw a synthetic cohort in `folder`, then extract, train and predict on it with a pretrained encoder."""
     root = Path(folder)
     if root.exists() and not (root / _MARKER).exists() and (root.is_file() or any(root.iterdir())):
-        raise InputError(
-            root, "already holds other files, which the demo could overwrite", "Give a new folder"
-        )
+        raise InputError(root, "already holds other files, which the demo could overwrite", "Give a new folder")
     root.mkdir(parents=True, exist_ok=True)
     (root / _MARKER).touch()
 
     grades = range(len(synthetic.GRADES))
     cohort = {f"synthetic-{i:02}": i % len(grades) for i in range(_SLIDES_A_GRADE * len(grades))}
     drawings = {root / "slides" / f"{name}.tiff": grade for name, grade in cohort.items()}
-    drawings |= {
-        root / "new-slides" / f"synthetic-{synthetic.GRADES[g].replace(' ', '-')}.tiff": g for g in grades
-    }
+    drawings |= {root / "new-slides" / f"synthetic-{synthetic.GRADES[g].replace(' ', '-')}.tiff": g for g in grades}
     log.info("Drawing %d synthetic biopsies", len(drawings))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(_draw, drawings, drawings.values(), range(len(drawings))))

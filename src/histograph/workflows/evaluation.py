@@ -73,12 +73,8 @@ def evaluate(
         try:
             training.refuse_if_seen(str(files[name]), name, case.patient)
             if classes.index(case.label) is None:
-                cause = (
-                    f"its label {case.label!r} is none of the model's classes ({', '.join(classes.names)})"
-                )
-                raise InputError(
-                    files[name], cause, f"Correct row {case.row} of {labels}, or check --label-column"
-                )
+                cause = f"its label {case.label!r} is none of the model's classes ({', '.join(classes.names)})"
+                raise InputError(files[name], cause, f"Correct row {case.row} of {labels}, or check --label-column")
             countable[name] = files[name]
         except InputError as error:
             failures.append(error.as_failure())
@@ -93,9 +89,7 @@ def evaluate(
         graded, failed = follower.apply(grade, countable, folder / "features", "Grading")
         failures += failed
         if not graded:
-            raise HistographError(
-                f"None of the {len(failures)} slides can be counted. The first: {failures[0]}"
-            )
+            raise HistographError(f"None of the {len(failures)} slides can be counted. The first: {failures[0]}")
         predictions = [prediction for prediction, _ in graded]
         cases = [matching.cases[prediction.slide_id] for prediction in predictions]
         truth = np.array([classes.index(case.label) for case in cases])
@@ -107,9 +101,7 @@ def evaluate(
             classes.ordered,
         )
         metrics = measure(*scored)
-        by_site = (
-            measure_by_site([case.site or UNKNOWN_SITE for case in cases], *scored) if site_column else None
-        )
+        by_site = measure_by_site([case.site or UNKNOWN_SITE for case in cases], *scored) if site_column else None
         write_predictions(
             folder / "predictions.csv", predictions, classes, {"label": [classes.names[i] for i in truth]}
         )

@@ -52,9 +52,7 @@ def extract(
     slides, failures = gather(inputs, SLIDE_SUFFIXES)
     found = find_encoder(encoder, optional_path(weights))
     with exclusive_folder(folder):
-        extractor = settle_extractor(
-            found, tiler, slides, folder, precision, runtime, optional_path(calibration)
-        )
+        extractor = settle_extractor(found, tiler, slides, folder, precision, runtime, optional_path(calibration))
         result = extract_with_previews(slides, folder, extractor)
     result.failures[:0] = failures
     return result

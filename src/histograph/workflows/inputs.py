@@ -89,9 +89,7 @@ class RecipeFollower:
             return ready, []
         if self.recipe.encoder is None or self.recipe.encoder.startswith("trident:"):
             cause = f"{self.home} was made from features that Histograph cannot reproduce from a slide"
-            remedy = (
-                "Give feature files made the same way, or declare their --encoder and --mpp when training"
-            )
+            remedy = "Give feature files made the same way, or declare their --encoder and --mpp when training"
             return ready, [Failure(str(path), cause, remedy) for path in slides.values()]
         extractor = self._extractor(self.recipe.encoder, slides, generated_folder(folder))
         result = extract_with_previews(slides, folder, extractor, self.recipe)
@@ -105,9 +103,7 @@ class RecipeFollower:
             recipe.mpp or options.MPP, recipe.tile_px or options.TILE_PX, min_tissue, self.slide_mpp
         )
         return settle_extractor(
-            find_encoder(
-                self.declared.encoder or encoder, optional_path(self.weights or recipe.weights_file)
-            ),
+            find_encoder(self.declared.encoder or encoder, optional_path(self.weights or recipe.weights_file)),
             Tiler(settings, optional_path(self.mask)),
             slides,
             folder,

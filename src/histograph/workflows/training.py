@@ -86,9 +86,7 @@ def train(
     """
     settings = choose_settings(model, preset, denoiser, epochs, summary_head, decision)
     if folds < 2 or seed < 0:
-        raise UsageError(
-            f"--folds is {folds} and --seed is {seed}. Give 2 or more folds, and a seed of 0 or more."
-        )
+        raise UsageError(f"--folds is {folds} and --seed is {seed}. Give 2 or more folds, and a seed of 0 or more.")
     folder = Path(out)
     table = read_labels(Path(labels), label_column, patient_column, site_column)
     files, failures = gather(features, FEATURE_SUFFIXES)
@@ -96,18 +94,12 @@ def train(
     cases = matching.cases
     if without_benign:
         benign = find_classes((case.label for case in cases.values()), None, table.zero_is_benign)
-        cases = {
-            name: case
-            for name, case in cases.items()
-            if benign.index(case.label) not in benign.benign_indices
-        }
+        cases = {name: case for name, case in cases.items() if benign.index(case.label) not in benign.benign_indices}
         _classes([case.label for case in cases.values()], table, class_order)
 
     with exclusive_folder(folder):
         slides, recipe, unreadable = load_slides(files, cases, Declaration(encoder, mpp), folder)
-        dataset = Dataset(
-            slides, _classes([slide.case.label for slide in slides], table, class_order), recipe
-        )
+        dataset = Dataset(slides, _classes([slide.case.label for slide in slides], table, class_order), recipe)
         _describe(dataset, table, matching)
         if recipe.calibration:
             copy_calibration(recipe.calibration, {path.parent for path in files.values()}, folder)
@@ -115,9 +107,7 @@ def train(
         _write(trained, dataset, folder, seed)
         shutil.rmtree(folder / ".progress")
     unmatched = matching.without_label, matching.without_file
-    return Training(
-        folder, dataset.classes, trained.metrics, trained.sites, *unmatched, failures + unreadable
-    )
+    return Training(folder, dataset.classes, trained.metrics, trained.sites, *unmatched, failures + unreadable)
 
 
 def _classes(labels: list[str], table: Labels, order: Sequence[str] | None) -> Classes:

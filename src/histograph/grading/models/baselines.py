@@ -55,9 +55,7 @@ class TileClassifier(Network):
     def __init__(self, features: int, classes: int, settings: Settings) -> None:
         super().__init__(features, classes, settings)
         width = 2 * settings.width
-        self.head = nn.Sequential(
-            nn.Linear(features, width), nn.GELU(), self.dropout, nn.Linear(width, classes)
-        )
+        self.head = nn.Sequential(nn.Linear(features, width), nn.GELU(), self.dropout, nn.Linear(width, classes))
 
     def grade_tiles(self, batch: Batch) -> Output:
         tile_logits = self.head(self.dropout(batch.x))

@@ -33,9 +33,7 @@ class GraphTransformer(Network):
                 for _ in range(settings.blocks)
             )
         )
-        self.head = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, classes)
-        )
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, classes))
 
     def grade_tiles(self, batch: Batch) -> Output:
         x = self.dropout(batch.x)
@@ -63,9 +61,7 @@ class GraphTransformer(Network):
         return closed_form + (fitted - closed_form).detach()
 
 
-def mincut_pool(
-    x: Tensor, assignment: Tensor, adjacency: SymmetricMatrix, batch: Batch
-) -> tuple[Tensor, Tensor]:
+def mincut_pool(x: Tensor, assignment: Tensor, adjacency: SymmetricMatrix, batch: Batch) -> tuple[Tensor, Tensor]:
     """Clusters SᵀX (slides, clusters, width), and each slide's cut plus orthogonality loss.
 
     The losses are −tr(SᵀÂS)/tr(SᵀDS) and ‖SᵀS/‖SᵀS‖ − I/√C‖ (Bianchi et al. 2020), with Â sparse.
@@ -76,7 +72,5 @@ def mincut_pool(
     s = batch.padded(assignment)
     overlap = s.mT @ s
     ideal = torch.eye(s.shape[2], device=x.device) / math.sqrt(s.shape[2])
-    orthogonality = torch.linalg.matrix_norm(
-        overlap / torch.linalg.matrix_norm(overlap, keepdim=True) - ideal
-    )
+    orthogonality = torch.linalg.matrix_norm(overlap / torch.linalg.matrix_norm(overlap, keepdim=True) - ideal)
     return s.mT @ batch.padded(x), orthogonality - (kept / volume)[:, 0]

@@ -1,0 +1,131 @@
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from histograph.cohort.classes import find_classes
+from histograph.cohort.labels import read_labels
+from histograph.cohort.names import patient_in_name
+from histograph.cohort.splits import assign_folds, group_by_shared_keys
+from histograph.errors import InputError, UsageError
+
+
+def table(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+    return tmp_path / "labels.csv"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "slide_id,label\n007,é\na.1,None\nc,\n",
+        "\ufeffSlide ID ; Label\r\n007 ; é\r\n;\r\nA.1.SVS;None\r\nc;N/A",
+        'Cohort 2026\n\nnote\timage_id\tLABEL\t\n"x, y"\tC:\\scans\\007.tiff\té\t\n\ta.1\tNone\t\n\ta.1\tNone',
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    matching = read_labels(table(tmp_path, text)).match(["007", "a.1", "c", "7"])
+    assert {name: case.label for name, case in matching.cases.items()} == {"007": "é", "a.1": "None"}
+    assert matching.without_label == ["c", "7"]
+
+
+def test_a_workbook_reads_as_it_looks(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Title"], ["slide_id", "ISUP"], [7, 2.0]):
+        book.active.append(row)
+    book.active["A3"].number_format = "000"
+    book.save(tmp_path / "a.xlsx")
+    assert read_labels(tmp_path / "a.xlsx").cases["007"].label == "2"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("slide_id,stage,subtype\na,1,x", "stage, subtype.*--label-column"),
+        ("slide_id,label,isup_grade\na,1,2", "--label-column"),
+        ("slide_id,label\na,1\na.svs,2", "rows 2 and 3"),
+        ("slide_id,label\na,1,5", "row 2 has more cells"),
+        ("x,y\na,1", "column of slide ids"),
+        ("slide_id,label\nb,1", "none of the slides"),
+    ],
+)
+def test_what_is_ambiguous_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read_labels(table(tmp_path, text)).match(["a"])
+
+
+def test_an_unknown_encoding_is_refused(tmp_path):
+    with pytest.raises(InputError, match="UTF-8"):
+        read_labels(table(tmp_path, "slide_id,label\na,bénin", "latin-1"))
+
+
+@pytest.mark.parametrize("header", ["patient_id", "Patient", "case_id", "Patient No.", "MRN"])
+def test_a_patient_column_is_recognised(tmp_path, header):
+    assert read_labels(table(tmp_path, f"slide_id,{header},label\na,P1,x")).cases["a"].patient == "P1"
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "ordered", "benign"),
+    [
+        (["10", "2", "2.0", "2", "1"], ("1", "2", "10"), True, ()),
+        (["GG2", "benign", "ISUP 1"], ("benign", "ISUP 1", "GG2"), True, ("benign",)),
+        (["4+3", "negative", "0+0", "0+0", "3 + 4 = 7", "4+4"], ("0+0", "3 + 4 = 7", "4+3", "4+4"), True, ("0+0",)),
+        (
+            ["normal", "Invasive", "invasive", "invasive", "benign"],
+            ("benign", "invasive", "normal"),
+            False,
+            ("benign", "normal"),
+        ),
+        (["Grade III", "Grade I", "Grade IV"], ("Grade I", "Grade III", "Grade IV"), True, ()),
+    ],
+)
+def test_classes(labels, names, ordered, benign):
+    classes = find_classes(labels)
+    assert (classes.names, classes.ordered, classes.benign) == (names, ordered, benign)
+    assert None not in map(classes.index, labels)
+
+
+def test_the_user_can_order_classes_but_must_list_them_all():
+    assert find_classes(["a", "B", "c"], ["c", " b", "a"]).names == ("c", "B", "a")
+    with pytest.raises(UsageError, match="leaves out c"):
+        find_classes(["a", "b", "c"], ["a", "b"])
+
+
+def test_patients_in_names():
+    assert patient_in_name("TCGA-2A-A8VL-01Z-00-DX1.2C2B") == "TCGA-2A-A8VL"
+    assert patient_in_name("SOB_B_A-14-22549AB-100-001") == patient_in_name("SOB_B_A-14-22549CD-200-004") is not None
+    assert patient_in_name("b001") is None
+
+
+def test_published_tables_load_as_they_are(data):
+    panda = read_labels(data / "panda/train.csv")
+    classes = find_classes((case.label for case in panda.cases.values()), None, panda.zero_is_benign)
+    assert (panda.column, len(panda.cases), classes.names, classes.benign) == (
+        "isup_grade",
+        10_616,
+        tuple("012345"),
+        ("0",),
+    )
+    sicap = read_labels(data / "sicap/wsi_labels.xlsx").match(path.stem for path in data.glob("sicap/features/*"))
+    assert len(sicap.cases) == 30
+    assert find_classes(case.label for case in sicap.cases.values()).ordered
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=1, max_size=80), st.integers(2, 6))
+def test_folds_keep_patients_whole_and_none_is_empty(slides, folds):
+    labels, patients = np.array(slides).T
+    fold_of = assign_folds(labels, patients, folds, 0)
+    assert all(len(set(fold_of[patients == patient])) == 1 for patient in patients)
+    assert len(set(fold_of)) == min(folds, len(set(patients)))
+
+
+def test_folds_are_stratified_and_follow_the_seed():
+    labels, patients = np.repeat([0, 1, 2], [50, 25, 5]), np.arange(80)
+    fold_of = assign_folds(labels, patients, 5, 0)
+    assert all(np.bincount(labels[fold_of == fold]).tolist() == [10, 5, 1] for fold in range(5))
+    assert not np.array_equal(fold_of, assign_folds(labels, patients, 5, 1))
+
+
+def test_groups_follow_chains_of_shared_keys():
+    assert group_by_shared_keys([["a"], [], ["b"], ["a", "b"], ["c"]]).tolist() == [0, 1, 0, 0, 2]
