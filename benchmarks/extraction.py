@@ -85,7 +85,7 @@ def main():
             warm, out = work / f"{encoder}-{precision}-warm", work / f"{encoder}-{precision}"
             histograph.extract(small, out=warm, encoder=encoder, precision=precision)
             call = {"inputs": str(slide), "out": str(out), "encoder": encoder, "precision": precision}
-            call |= {"calibration": str(path) for path in warm.glob("*.calibration")}
+            call["calibration"] = next(map(str, warm.glob("*.calibration")), None)
             run = runs[f"Histograph {precision}"] = timed(sys.executable, "-c", TIMED_CALL, json.dumps(call))
             run["cosine"] = f"{cosine_to_reference(reference, slide, out / 'timed.h5'):.4f}"
         rates = {name: run["tiles"] / run["seconds"] for name, run in runs.items()}

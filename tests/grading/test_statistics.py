@@ -7,10 +7,10 @@ from scipy.special import softmax
 from sklearn import metrics as reference
 from sklearn.metrics.pairwise import rbf_kernel
 
-from histograph.grading.calibration import fit_blend
 from histograph.grading.decision import GradeRule, fit_grade_rule
 from histograph.grading.metrics import measure
-from histograph.grading.ridge import KernelRidge
+from histograph.regression.calibration import fit_blend
+from histograph.regression.ridge import KernelRidge
 
 
 def draw(probabilities, rng):

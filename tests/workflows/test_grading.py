@@ -196,7 +196,8 @@ HUGE = """
 import sys, histograph
 folder = sys.argv[1]
 histograph.train(folder, labels=folder + "/labels.csv", out=folder + "/m", folds=2, epochs=1)
-result = histograph.predict(folder + "/m", [folder + "/s00.h5", folder + "/s01.h5", folder + "/loose.npy"], out=folder + "/p")
+inputs = [f"{folder}/{name}" for name in ("s00.h5", "s01.h5", "loose.npy")]
+result = histograph.predict(folder + "/m", inputs, out=folder + "/p")
 print(len(result.predictions), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 

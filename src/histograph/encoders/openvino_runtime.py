@@ -5,7 +5,7 @@ import io
 import threading
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -17,6 +17,9 @@ from histograph.encoders.table import Preprocessing
 from histograph.errors import InputError
 from histograph.progress import log
 from histograph.storage import cache_folder, hash_file, hash_values, write_bytes
+
+if TYPE_CHECKING:
+    from histograph.encoders.networks import TileNetwork
 
 _GRAPH_VERSION = 1  # raise when `convert` or the networks behind it change
 
@@ -61,15 +64,11 @@ def network_input(tile: Pixels, preprocessing: Preprocessing) -> Pixels:
     return np.asarray(Image.fromarray(tile).resize((preprocessing.size_px,) * 2, resample))[None]
 
 
-def convert(encoder: Encoder) -> Any:
-    """The encoder as an OpenVINO model of one uint8 tile."""
+def convert(network: "TileNetwork", name: str) -> Any:
+    """The network as an OpenVINO model of one uint8 tile."""
     import torch
 
-    from histograph.encoders.networks import build_network
-    from histograph.encoders.shortcuts import take_shortcuts
-
-    network = take_shortcuts(build_network(encoder))
-    shape = (1, encoder.entry.preprocessing.size_px, encoder.entry.preprocessing.size_px, 3)
+    shape = (1, network.preprocessing.size_px, network.preprocessing.size_px, 3)
     example = torch.zeros(shape, dtype=torch.uint8)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -77,7 +76,7 @@ def convert(encoder: Encoder) -> Any:
             return openvino.convert_model(traced, example_input=example, input=list(shape))
     except Exception as error:
         raise InputError(
-            encoder.entry.name,
+            name,
             f"cannot be compiled for OpenVINO ({' '.join(str(error).split())[:300]})",
             "Run it in PyTorch with --runtime reference",
         ) from error
@@ -103,7 +102,10 @@ def _compiled(encoder: Encoder, precision: str, calibration: Path | None) -> Any
     except (OSError, RuntimeError):
         log.info("Compiling %s for this processor; later runs reuse it", encoder.entry.name)
     if calibration is None:
-        model = convert(encoder)
+        from histograph.encoders.networks import build_network
+        from histograph.encoders.shortcuts import take_shortcuts
+
+        model = convert(take_shortcuts(build_network(encoder)), encoder.entry.name)
     else:
         from histograph.encoders.quantisation import read_calibrated
 

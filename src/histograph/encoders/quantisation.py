@@ -19,6 +19,7 @@ from histograph.encoders.openvino_runtime import convert, core, network_input
 from histograph.errors import InputError, UsageError
 
 _PARTS = ("xml", "bin")
+_SMOOTHING = 0.7  # how much of the activations' imbalance SmoothQuant moves to the weights
 
 
 def calibrate(encoder: Encoder, tiles: Pixels) -> bytes:
@@ -28,15 +29,47 @@ def calibrate(encoder: Encoder, tiles: Pixels) -> bytes:
     except ImportError as error:
         raise UsageError('int8 needs an extra. In the Histograph folder, run: pip install ".[int8]"') from error
 
+    from histograph.encoders.equalising import equalise_channels
+    from histograph.encoders.networks import build_network
+    from histograph.encoders.shortcuts import take_shortcuts
+
     nncf.set_log_level(logging.ERROR)
-    model = convert(encoder)
+    network = take_shortcuts(build_network(encoder))
+    equalise_channels(network, tiles)
+    model = convert(network, encoder.entry.name)
     inputs = [network_input(tile, encoder.entry.preprocessing) for tile in tiles]
     with warnings.catch_warnings(action="ignore"):
-        quantised = nncf.quantize(model, nncf.Dataset(inputs), subset_size=len(inputs))
+        quantised = nncf.quantize(model, nncf.Dataset(inputs), subset_size=len(inputs), **_settings(model))
     with tempfile.TemporaryDirectory() as folder:
         openvino.save_model(quantised, Path(folder, "model.xml"), compress_to_fp16=False)
         parts = {part: np.fromfile(Path(folder, f"model.{part}"), np.uint8) for part in _PARTS}
     return safetensors.numpy.save(parts, {"weights_sha256": encoder.weights_hash})
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    """Left in floating point: the stem, attention and the class token's last block, which gain little."""
+    import nncf
+    from nncf.quantization import advanced_parameters as advanced
+    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
+
+    kinds = {op.get_friendly_name(): op.get_type_name() for op in model.get_ordered_ops()}
+    stem = [name for name, kind in kinds.items() if kind == "Convolution"][:1]
+    attention = [
+        name
+        for name, kind in kinds.items()
+        if kind == "ScaledDotProductAttention" or (kind == "MatMul" and ".blocks.last" in name)
+    ]
+    parameters = advanced.AdvancedQuantizationParameters(overflow_fix=advanced.OverflowFix.DISABLE)
+    is_transformer = bool(attention) or "Softmax" in kinds.values()
+    if is_transformer:
+        parameters.smooth_quant_alphas.matmul = _SMOOTHING
+    else:
+        parameters.activations_range_estimator_params = RangeEstimatorParametersSet.MINMAX  # clipping costs more
+    return {
+        "model_type": nncf.ModelType.TRANSFORMER if is_transformer else None,
+        "ignored_scope": nncf.IgnoredScope(names=stem + attention),
+        "advanced_parameters": parameters,
+    }
 
 
 def read_calibrated(path: Path, encoder: Encoder) -> Any:

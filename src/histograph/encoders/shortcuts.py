@@ -12,7 +12,7 @@ def take_shortcuts(network: TileNetwork) -> TileNetwork:
     from timm.layers import Attention, LayerScale
     from timm.models.vision_transformer import Block, VisionTransformer
 
-    vit = network.backbone
+    vit: Any = network.backbone
     if type(vit) is not VisionTransformer or any(
         type(block) is not Block or type(block.attn) is not Attention or getattr(block.attn, "gate", None)
         for block in vit.blocks
@@ -27,7 +27,8 @@ def take_shortcuts(network: TileNetwork) -> TileNetwork:
     last = vit.blocks[-1]
     plain = all(isinstance(norm, nn.Identity) for norm in (last.attn.q_norm, last.attn.k_norm, last.attn.norm))
     if vit.global_pool == "token" and plain and last.attn.qkv.bias is not None:
-        vit.blocks[-1] = _ClassTokenBlock(last)
+        del vit.blocks[-1]
+        vit.blocks.add_module("last", _ClassTokenBlock(last))
     return network
 
 

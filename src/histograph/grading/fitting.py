@@ -16,12 +16,12 @@ from histograph.arrays import Floats, Integers, Mask
 from histograph.cohort.classes import Classes
 from histograph.cohort.splits import assign_folds
 from histograph.grading.batch import Sample
-from histograph.grading.calibration import fit_blend
 from histograph.grading.decision import GradeRule, fit_grade_rule
 from histograph.grading.member import Member, for_each
 from histograph.grading.optimisation import Curve, Task, Trainer, read_checkpoint, seed_torch
 from histograph.grading.settings import Settings
 from histograph.grading.summary_head import fit_summary_head, summarise
+from histograph.regression.calibration import fit_blend
 from histograph.storage import write_bytes
 
 _VALIDATION_ONE_IN = 6

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from histograph.grading.batch import Batch, Sample, within_memory
 from histograph.grading.models import NETWORKS
-from histograph.grading.ridge import KernelModel
 from histograph.grading.settings import Settings
 from histograph.grading.summary_head import summarise
+from histograph.regression.ridge import KernelModel
 
 
 class Member(nn.Module):

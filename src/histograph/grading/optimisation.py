@@ -98,7 +98,8 @@ class Trainer:
         seed_torch(*task.seed, 1 + epoch)  # so an epoch depends on nothing that a checkpoint lacks
         order = task.train[torch.randperm(len(task.train)).numpy()]
         steps = max(math.ceil(len(order) / self._settings.batch_size), min(_FEWEST_STEPS_AN_EPOCH, len(order)))
-        current, average = list(network.parameters()), list(self._networks["average"].parameters())
+        current: list[Tensor] = list(network.parameters())
+        average: list[Tensor] = list(self._networks["average"].parameters())
         total = 0.0
         for step, chosen in enumerate(np.array_split(order, steps), epoch * steps):
             self._optimiser.zero_grad()

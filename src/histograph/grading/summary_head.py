@@ -14,8 +14,8 @@ from torch.nn import functional
 
 from histograph.arrays import Floats, Integers
 from histograph.grading.batch import Batch
-from histograph.grading.calibration import fit_blend
-from histograph.grading.ridge import KernelModel, KernelRidge, Solution, inverse_spread
+from histograph.regression.calibration import fit_blend
+from histograph.regression.ridge import KernelModel, KernelRidge, Solution, inverse_spread
 
 _EXTREMES = (0.0, 1.0)  # the weight of each feature's maximum and minimum, beside its mean
 _WHOLE_IMAGE_SHARE = 0.25

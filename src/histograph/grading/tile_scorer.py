@@ -8,7 +8,7 @@ from torch.nn import functional
 from histograph.arrays import Integers
 from histograph.cohort.classes import Classes
 from histograph.grading.batch import Sample
-from histograph.grading.ridge import KernelModel, KernelRidge, inverse_spread
+from histograph.regression.ridge import KernelModel, KernelRidge, inverse_spread
 
 _MOST_TILES = 16_384
 _MOST_TILES_A_SLIDE = 256

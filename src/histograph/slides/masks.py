@@ -113,5 +113,5 @@ def _nonzero(path: Path, size: tuple[int, int]) -> Image.Image:
         if image.mode in ("RGBA", "LA"):
             inside = values[..., :-1].any(axis=2) & (values[..., -1] > 0)
         else:
-            inside = values.any(axis=2)
+            inside = np.asarray(values.any(axis=2))
     return Image.fromarray(inside).convert("L")

@@ -92,7 +92,7 @@ def why_no_tiles(slide: Slide, tiling: Tiling) -> InputError:
 
 def _tissue_shares(tissue: Mask, bounds: Box, side: int) -> Floats:
     """The share of each grid cell that is tissue. What lies past the slide's edge counts as none."""
-    shares: Floats = tissue.view(np.uint8)  # type: ignore[assignment]
+    shares: Floats = tissue.astype(np.float16)
     for axis, length in enumerate((bounds.height, bounds.width)):
         count = shares.shape[axis]
         edges = np.arange(math.ceil(length / side) + 1) * side * count / length

@@ -1,0 +1,1 @@
+"""Kernel regression and calibration, which grading and retrieval share."""
