@@ -1,4 +1,4 @@
-"""Histograph grades whole-slide images with a graph transformer.
+"""Histograph grades whole-slide images with a graph transformer, and finds similar diagnosed cases.
 
 Each command is one call here. They load on first use, so importing the package is instant.
 """
@@ -9,17 +9,23 @@ from typing import TYPE_CHECKING, Any
 from histograph.errors import Failure, HistographError, InputError, UsageError
 
 if TYPE_CHECKING:
+    from histograph.workflows.archiving import index_add, index_info, index_refit, index_remove
     from histograph.workflows.catalogue import list_encoders
     from histograph.workflows.demonstration import demo
     from histograph.workflows.evaluation import evaluate
     from histograph.workflows.extraction import extract
     from histograph.workflows.prediction import predict
+    from histograph.workflows.search_evaluation import index_evaluate
+    from histograph.workflows.searching import search
     from histograph.workflows.training import train
 
 _HOMES = {
     "demo": "demonstration",
     "evaluate": "evaluation",
     "extract": "extraction",
+    **dict.fromkeys(("index_add", "index_info", "index_refit", "index_remove"), "archiving"),
+    "index_evaluate": "search_evaluation",
+    "search": "searching",
     "list_encoders": "catalogue",
     "predict": "prediction",
     "train": "training",
@@ -33,8 +39,14 @@ __all__ = [
     "demo",
     "evaluate",
     "extract",
+    "index_add",
+    "index_evaluate",
+    "index_info",
+    "index_refit",
+    "index_remove",
     "list_encoders",
     "predict",
+    "search",
     "train",
 ]
 

@@ -14,12 +14,16 @@ RuntimeName = Literal["auto", "openvino", "cuda", "reference"]
 ModelName = Literal["graph-transformer", "chebnet", "gat", "vit", "abmil", "mean"]
 Preset = Literal["default", "paper"]
 DenoiserName = Literal["closed-form", "fit", "none"]
+Level = Literal["auto", "tile", "region", "slide"]
+Split = Literal["patient", "image"]
 Decision = Literal["kappa", "most-probable"]
 
 ENCODER = "dinov2-small"
 MPP = 0.625
 TILE_PX = 256
 MIN_TISSUE = 0.1
+VIEWS = (1, 2, 4, 8)
+HITS = 5
 MODEL: ModelName = "graph-transformer"
 FOLDS = 5
 DEMO_FOLDER = "histograph-demo"

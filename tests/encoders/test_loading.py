@@ -14,6 +14,7 @@ from histograph.encoders import hub
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.networks import build_network
 from histograph.encoders.shortcuts import take_shortcuts
+from histograph.encoders.table import ENCODERS
 from histograph.errors import InputError, UsageError
 
 
@@ -133,3 +134,15 @@ def test_an_encoder_that_cannot_be_had_is_an_error(monkeypatch):
         hub.fetch("nobody/nothing", ("model.safetensors",))
     with pytest.raises(UsageError, match="dinov2-small"):
         find_encoder("dino")
+
+
+@pytest.mark.parametrize(
+    "entry", [e for e in ENCODERS.values() if e.repository.startswith("timm/")], ids=lambda e: e.name
+)
+def test_imagenet_entries_agree_with_timm(entry):
+    published = timm.get_pretrained_cfg(entry.repository.removeprefix("timm/"))
+    assert (published.mean, published.std) == (entry.preprocessing.mean, entry.preprocessing.std)
+    assert published.license == entry.licence.lower()
+    model = timm.create_model(entry.architecture, num_classes=0, device="meta").eval()
+    size = entry.preprocessing.size_px
+    assert model(torch.empty(1, 3, size, size, device="meta")).shape == (1, entry.width)

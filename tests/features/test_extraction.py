@@ -146,3 +146,17 @@ def test_int8_calibration_travels_with_the_features_and_the_model(tmp_path, tiny
     result = histograph.predict(tmp_path / "m", [late, tmp_path / "float" / "3.h5"], out=tmp_path / "p")
     assert np.array_equal(read_bag(tmp_path / "p" / "features" / "late.h5").features, trained_on)
     assert "precision floating point, not int8" in result.failures[0].cause
+
+
+def test_eight_views_do_not_mind_how_an_image_is_turned(tmp_path, tiny):
+    with Image.open(image_file(tmp_path / "in" / "a.png")) as image:
+        image.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "in" / "b.png")
+    gaps = []
+    for views in (1, 8):
+        histograph.extract(
+            tmp_path / "in", out=tmp_path / "f", encoder=tiny, views=views, whole_image_only=True, precision="fp32"
+        )
+        a, b = (read_bag(tmp_path / "f" / f"{name}.h5").features for name in "ab")
+        assert a.shape == (1, 96)
+        gaps.append(np.linalg.norm(a - b))
+    assert gaps[1] < gaps[0] / 3

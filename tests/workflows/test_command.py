@@ -46,7 +46,7 @@ def test_exit_status_and_streams(tmp_path, tiny, capsys):
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
-def test_the_grading_commands(tmp_path, capsys, monkeypatch, flags):
+def test_each_command_reports_for_people_and_as_json(tmp_path, capsys, monkeypatch, flags):
     monkeypatch.chdir(tmp_path)
     graded_bags(tmp_path / "a", 24), graded_bags(tmp_path / "b", 6, prefix="n", seed=1)
     for call, expected in {
@@ -54,6 +54,12 @@ def test_the_grading_commands(tmp_path, capsys, monkeypatch, flags):
         "predict m b --out p": "n05",
         "evaluate m b --labels b/labels.csv --out e": "accuracy",
         "encoders": "Apache-2.0",
+        "index add r a --labels a/labels.csv --method whitened": "added",
+        "index remove r s00": "removed",
+        "index refit r --method default": "validation",
+        "index info r": "site",
+        "index evaluate a --labels a/labels.csv --out v --method nearest whitened --folds 2": "by patient",
+        "search r b/n05.h5 -k 2 --where site=A --region 0,0,512,512": "n05",
     }.items():
         assert main(call.split() + flags) == 0
         printed = capsys.readouterr().out
@@ -68,6 +74,7 @@ def test_the_demo(tmp_path, capsys):
     assert len(pictures) == 3
     assert all(str(picture) in printed for picture in pictures)
     assert "synthetic-high-grade  high grade" in printed
+    assert str(tmp_path / "demo" / "search.png") in printed
     assert main(["demo", str(tmp_path)]) == 1
 
 

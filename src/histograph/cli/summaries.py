@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
+
+from histograph.cli import retrieval_summaries
+from histograph.cli.columns import MOST_ROWS, columns
 
 if TYPE_CHECKING:
     from histograph.cohort.classes import Classes
@@ -15,14 +18,6 @@ if TYPE_CHECKING:
     from histograph.workflows.evaluation import Evaluation
     from histograph.workflows.prediction import Predictions
     from histograph.workflows.training import Training
-
-_MOST_ROWS = 20
-
-
-def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
 def _encoders(entries: list[EncoderEntry]) -> Iterator[str]:
@@ -90,7 +85,7 @@ def _evaluation(result: Evaluation) -> Iterator[str]:
 
 
 def _grades(predictions: list[Prediction]) -> Iterator[str]:
-    rows = [(p.slide_id, p.prediction, f"{p.probabilities[p.prediction]:.2f}") for p in predictions[:_MOST_ROWS]]
+    rows = [(p.slide_id, p.prediction, f"{p.probabilities[p.prediction]:.2f}") for p in predictions[:MOST_ROWS]]
     yield from columns([("slide", "prediction", "probability"), *rows]) if rows else ()
 
 
@@ -101,6 +96,8 @@ def _predictions(result: Predictions) -> Iterator[str]:
 
 def _demo(result: Demo) -> Iterator[str]:
     yield from _grades(result.predictions)
+    yield ""
+    yield from retrieval_summaries.answers(result.search)
     yield "\nThese slides are synthetic: they show the pipeline, and say nothing about accuracy. Pictures:"
     yield from (f"  {picture}" for picture in result.pictures)
 
@@ -109,6 +106,12 @@ SUMMARIES: dict[str, Callable[[Any], Iterator[str]]] = {
     "demo": _demo,
     "evaluate": _evaluation,
     "extract": _extraction,
+    "index_add": retrieval_summaries.changes,
+    "index_evaluate": retrieval_summaries.scores,
+    "index_info": retrieval_summaries.information,
+    "index_refit": retrieval_summaries.information,
+    "index_remove": retrieval_summaries.changes,
+    "search": retrieval_summaries.answers,
     "list_encoders": _encoders,
     "predict": _predictions,
     "train": _training,

@@ -40,11 +40,12 @@ class Matching:
     without_label: list[str]
     without_file: list[str]
 
-    def log_leftovers(self) -> None:
+    def log_leftovers(self, fate: str = "have no label and are left out") -> None:
         if self.without_label:
             log.warning(
-                "%d slides have no label and are left out: %s",
+                "%d slides %s: %s",
                 len(self.without_label),
+                fate,
                 name_a_few(self.without_label),
             )
         if self.without_file:
@@ -97,6 +98,7 @@ def read_labels(
     sites = table.require(site_column, "--site-column") if site_column else None
     labels = _label_columns(table, label_column, taken={ids, patients, sites})
 
+    others = {i for i, name in enumerate(table.header) if name} - {ids, patients, *labels}
     cases: dict[str, tuple[str, Case]] = {}
     for number, cells in table.rows.items():
         name = slide_id(re.split(r"[\\/]", cells[ids])[-1])
@@ -109,7 +111,7 @@ def read_labels(
             _unless_blank(cells, patients) or patient_in_name(name),
             _unless_blank(cells, sites),
             number,
-            {table.header[i]: cell for i, cell in enumerate(cells) if table.header[i] and i != ids and cell},
+            {table.header[i]: cell for i, cell in enumerate(cells) if i in others and cell},
         )
         _, first = cases.setdefault(name.casefold(), (name, case))
         if (class_key(first.label), first.patient, first.site) != (

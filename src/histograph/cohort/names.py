@@ -1,6 +1,7 @@
 """What the file names of public data sets say about a slide."""
 
 import re
+from typing import NamedTuple
 
 _TCGA = re.compile(r"TCGA-\w\w-\w{4}(?![a-z0-9])", re.IGNORECASE)
 _BREAKHIS = re.compile(r"SOB_([BM])_([A-Z]+)-(\d+)-(\d+)[A-Z]*-(\d+)-\d+", re.IGNORECASE)
@@ -13,3 +14,16 @@ def patient_in_name(slide_id: str) -> str | None:
     if breakhis := _BREAKHIS.match(slide_id):
         return f"SOB-{breakhis[3]}-{breakhis[4]}"
     return None
+
+
+class BreakHisName(NamedTuple):
+    label: str
+    subtype: str
+    magnification: str
+
+
+def read_breakhis_name(slide_id: str) -> BreakHisName | None:
+    """`SOB_<B|M>_<subtype>-<year>-<slide>-<magnification>-<number>`."""
+    if not (found := _BREAKHIS.match(slide_id)):
+        return None
+    return BreakHisName("benign" if found[1].upper() == "B" else "malignant", found[2].upper(), f"{found[5]}X")

@@ -40,10 +40,21 @@ def calibrate(encoder: Encoder, tiles: Pixels) -> bytes:
     inputs = [network_input(tile, encoder.entry.preprocessing) for tile in tiles]
     with warnings.catch_warnings(action="ignore"):
         quantised = nncf.quantize(model, nncf.Dataset(inputs), subset_size=len(inputs), **_settings(model))
+    quantised = _without_mean_error(quantised, model, inputs)
     with tempfile.TemporaryDirectory() as folder:
         openvino.save_model(quantised, Path(folder, "model.xml"), compress_to_fp16=False)
         parts = {part: np.fromfile(Path(folder, f"model.{part}"), np.uint8) for part in _PARTS}
     return safetensors.numpy.save(parts, {"weights_sha256": encoder.weights_hash})
+
+
+def _without_mean_error(quantised: Any, exact: Any, inputs: list[Pixels]) -> Any:
+    """Rounding noise passes ReLUs in one direction only, so part of the error is the same for every tile."""
+    means = []
+    for model in (exact, quantised):
+        compiled = core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        means.append(np.mean([compiled(tile)[0] for tile in inputs], axis=0))
+    corrected = openvino.opset13.add(quantised.get_result().input_value(0), means[0] - means[1])
+    return openvino.Model([corrected], quantised.get_parameters())
 
 
 def _settings(model: Any) -> dict[str, Any]:

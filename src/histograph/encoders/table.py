@@ -36,6 +36,14 @@ class EncoderEntry:
 
 _HALVES = (0.5, 0.5, 0.5)
 
+
+def _compared(name: str, timm_name: str, width: int, licence: str = "Apache-2.0", halves: bool = False) -> EncoderEntry:
+    """One of the retrieval paper's ImageNet encoders, at that paper's 256 px."""
+    preprocessing = Preprocessing(256, mean=_HALVES, std=_HALVES) if halves else Preprocessing(256)
+    architecture = timm_name.partition(".")[0]
+    return EncoderEntry(name, "timm", f"timm/{timm_name}", licence, architecture, width, preprocessing=preprocessing)
+
+
 # fmt: off
 _ENTRIES = (
     EncoderEntry("dinov2-small", "dinov2", "facebook/dinov2-small", "Apache-2.0",
@@ -57,6 +65,13 @@ _ENTRIES = (
                  preprocessing=Preprocessing(224, "bilinear", _HALVES, _HALVES)),
     EncoderEntry("midnight", "transformers", "kaiko-ai/midnight", "MIT", width=1536, pathology=True,
                  preprocessing=Preprocessing(224, "bilinear", _HALVES, _HALVES)),
+    _compared("vgg19", "vgg19.tv_in1k", 4096, "BSD-3-Clause"),
+    _compared("mobilenetv2", "mobilenetv2_100.ra_in1k", 1280),
+    _compared("densenet121", "densenet121.tv_in1k", 1024),
+    _compared("xception", "legacy_xception.tf_in1k", 2048, halves=True),
+    _compared("inception-resnet-v2", "inception_resnet_v2.tf_in1k", 1536, halves=True),
+    _compared("nasnet-large", "nasnetalarge.tf_in1k", 4032, halves=True),
+    _compared("efficientnetv2-m", "tf_efficientnetv2_m.in1k", 1280, halves=True),
 )
 # fmt: on
 

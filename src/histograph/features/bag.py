@@ -9,6 +9,7 @@ import numpy as np
 from histograph.arrays import Floats
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
+from histograph.slides.slide import Box
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Bag:
     whole_image: Floats | None = None
     """(width,): for a plain image, the features of all of it shrunk to one tile."""
     source: Source | None = None
+    bounds: Box | None = None
+    """The scanned part of the slide."""
 
     @property
     def fingerprints(self) -> list[str]:

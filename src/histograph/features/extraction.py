@@ -25,7 +25,7 @@ from histograph.features.source import Source
 from histograph.progress import progress_bar
 from histograph.slides.opening import open_slide
 from histograph.slides.slide import Slide
-from histograph.slides.tiling import Tiling, tile_slide, why_no_tiles
+from histograph.slides.tiling import Tiling, as_one_tile, tile_slide, why_no_tiles
 
 OnTiled = Callable[[str, Tiling], None]
 
@@ -94,6 +94,12 @@ def _is_current(name: str, path: Path, target: Path, extractor: Extractor) -> bo
         )
     wanted = extractor.recipe(recipe.width, scale_known=recipe.mpp is not None)
     return source.gives_same_tiles(earlier) and replace(wanted, weights_file=recipe.weights_file) == recipe
+
+
+def _view(tiles: Pixels, number: int) -> Pixels:
+    """The square's eight symmetries: as it is, mirrored, upside down, both, and those four transposed."""
+    flipped = tiles[:, :: -1 if number & 2 else 1, :: -1 if number & 1 else 1]
+    return flipped.swapaxes(1, 2) if number & 4 else flipped
 
 
 class _Batch(NamedTuple):
@@ -172,15 +178,19 @@ class _Pipeline:
         reads: list[Callable[[], Pixels]] = [
             partial(tiling.read, slide, slice(start, start + size)) for start in range(0, len(tiling.coords), size)
         ]
-        if slide.is_plain:
-            reads.append(lambda: slide.read(slide.bounds, (tiling.tile_px, tiling.tile_px))[None])
+        whole = [lambda: slide.read(slide.bounds, (tiling.tile_px, tiling.tile_px))[None]]
+        if tiler.whole_image_only:
+            tiling, reads = as_one_tile(slide, tiling), [*whole]
+        elif slide.is_plain:
+            reads += whole
         return _Job(name, slide, tiling, recipe, source, deque(self._pool.submit(self._encode, r) for r in reads))
 
     def _encode(self, read: Callable[[], Pixels]) -> _Batch:
         start = time.perf_counter()
         tiles = read()
         reading = time.perf_counter() - start
-        return _Batch(self._runtime.encode(tiles), reading, time.perf_counter() - start)
+        views = [self._runtime.encode(_view(tiles, number)) for number in range(self._extractor.tiler.views)]
+        return _Batch(np.mean(views, axis=0), reading, time.perf_counter() - start)
 
     def _finish_oldest(self) -> None:
         job, result = self._jobs[0], self._result

@@ -11,6 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from histograph import options
 from histograph.arrays import Pixels
 from histograph.encoders.encoder import Encoder
 from histograph.encoders.runtime import (
@@ -39,6 +40,12 @@ class Tiler:
     settings: TilingSettings
     masks: Path | None = None
     """One mask, or a folder of them named by slide."""
+    views: int = 1
+    whole_image_only: bool = False
+
+    def __post_init__(self) -> None:
+        if self.views not in options.VIEWS:
+            raise UsageError(f"--views is {self.views}. Choose from {', '.join(map(str, options.VIEWS))}.")
 
     def mask_for(self, slide_id: str) -> Path | None:
         return find_mask(self.masks, slide_id) if self.masks else None
@@ -74,6 +81,8 @@ class Extractor:
             settings.mpp if scale_known else None,
             settings.tile_px,
             settings.min_tissue,
+            self.tiler.views,
+            self.tiler.whole_image_only,
         )
 
 

@@ -57,6 +57,7 @@ def write_features(
         described = {
             _VERSION_KEY: FORMAT_VERSION,
             "slide_mpp": tiling.slide_mpp,
+            "bounds": list(tiling.bounds),
             **asdict(recipe),
             **{_SOURCE_PREFIX + key: value for key, value in asdict(source).items()},
         }

@@ -13,6 +13,7 @@ from histograph.errors import InputError
 from histograph.features.bag import Bag
 from histograph.features.files import MPP_AT_1X, read_description
 from histograph.features.recipe import Declaration, Recipe
+from histograph.slides.slide import Box
 
 _AGAIN = "Extract its features again"
 
@@ -70,7 +71,9 @@ def _read_hdf5(path: Path) -> Bag:
             bag = replace(bag, coords=coords, tile_level0_px=tiling.get("patch_size_level0") or _stride(coords))
         if description := read_description(file):
             whole_image = np.asarray(file["whole_image"]) if "whole_image" in file else None
-            return replace(bag, recipe=description[0], source=description[1], whole_image=whole_image)
+            size = (0, 0, tiling["level0_width"], tiling["level0_height"])
+            bounds = Box(*map(int, file.attrs.get("bounds", size)))
+            return replace(bag, recipe=description[0], source=description[1], whole_image=whole_image, bounds=bounds)
         encoder, power = file["features"].attrs.get("encoder"), tiling.get("target_magnification")
         recipe = Recipe(
             bag.recipe.width,

@@ -25,6 +25,9 @@ class Recipe:
     mpp: float | None = None
     tile_px: int | None = None
     min_tissue: float | None = None
+    views: int = 1
+    """Each vector is the mean over this many flips and turns."""
+    whole_image_only: bool = False
 
     def differences(self, other: "Recipe") -> list[str]:
         """What keeps these features from standing in for `other`. fp32 and half precision do not."""
@@ -40,6 +43,10 @@ class Recipe:
             found.append(f"scale {self._scale()}, not {other._scale()}")
         if self.tile_px and other.tile_px and self.tile_px != other.tile_px:
             found.append(f"tiles of {self.tile_px} px, not {other.tile_px}")
+        if self.views != other.views:
+            found.append(f"{self.views} views averaged, not {other.views}")
+        if self.whole_image_only != other.whole_image_only:
+            found.append("the whole image only" if self.whole_image_only else "tiles, not the whole image only")
         if self.calibration != other.calibration:
             found.append(f"precision {self._arithmetic()}, not {other._arithmetic()}")
         return found

@@ -9,7 +9,7 @@ import numpy as np
 from histograph.arrays import Integers
 from histograph.cohort.classes import Classes
 from histograph.cohort.labels import Case
-from histograph.cohort.splits import group_by_shared_keys
+from histograph.cohort.splits import group_by_shared_keys, patient_keys
 from histograph.errors import Failure, HistographError, InputError
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration, Recipe, shared_recipe
@@ -55,10 +55,6 @@ class Dataset:
         ]
         fingerprints = [slide.fingerprints for slide in self.slides]
         return hash_values(fingerprints, extras, self.labels.tolist(), self.groups.tolist(), repr(self.classes))
-
-
-def patient_keys(patient: str | None) -> list[str]:
-    return [f"patient {patient.casefold()}"] if patient else []
 
 
 def load_slides(

@@ -18,10 +18,12 @@ from histograph.cohort.splits import assign_folds
 from histograph.grading.batch import Sample
 from histograph.grading.decision import GradeRule, fit_grade_rule
 from histograph.grading.member import Member, for_each
-from histograph.grading.optimisation import Curve, Task, Trainer, read_checkpoint, seed_torch
+from histograph.grading.optimisation import Curve, Task, Trainer, seed_torch
 from histograph.grading.settings import Settings
 from histograph.grading.summary_head import fit_summary_head, summarise
 from histograph.regression.calibration import fit_blend
+from histograph.regression.tensors import read_checkpoint
+from histograph.regression.whitening import tile_variation
 from histograph.storage import write_bytes
 
 _VALIDATION_ONE_IN = 6
@@ -83,8 +85,9 @@ class Fitter:
         ]
         if settings.summary_head:
             summaries = for_each(lambda b: summarise(member.standardise(b)), samples, seen.tolist())
+            variation = tile_variation((samples[i].x for i in seen), len(seen), summaries.shape[2]) / member.spreads[0]
             member.summary_head, left_out = fit_summary_head(
-                summaries, labels[seen], self.groups[seen], count, self.is_ordinal, settings.whole_image
+                summaries, variation, labels[seen], self.groups[seen], count, self.is_ordinal, settings.whole_image
             )
             terms.append(left_out[validates])
         expected, spread = (_EXPECTED_BLEND, 0.15) if settings.summary_head else (np.ones(1), 0.4)

@@ -17,9 +17,10 @@ from histograph.errors import InputError
 from histograph.features.recipe import Recipe
 from histograph.grading.batch import Batch, Sample
 from histograph.grading.decision import GradeRule, decide
-from histograph.grading.member import Member, under
+from histograph.grading.member import Member
 from histograph.grading.settings import Settings
 from histograph.regression.ridge import KernelModel
+from histograph.regression.tensors import under
 from histograph.storage import write_bytes, write_text
 
 FORMAT_VERSION = 1

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from histograph.grading.batch import Batch, Sample, within_memory
 from histograph.grading.models import NETWORKS
 from histograph.grading.settings import Settings
-from histograph.grading.summary_head import summarise
+from histograph.grading.summary_head import SummaryHead, summarise
 from histograph.regression.ridge import KernelModel
+from histograph.regression.tensors import under
+from histograph.regression.whitening import Whitening
 
 
 class Member(nn.Module):
@@ -25,7 +27,7 @@ class Member(nn.Module):
     def __init__(self, features: int, classes: int, settings: Settings) -> None:
         super().__init__()
         self.network = NETWORKS[settings.model](features, classes, settings)
-        self.summary_head: KernelModel | None = None
+        self.summary_head: SummaryHead | None = None
         self.register_buffer("centres", torch.zeros(2, features))
         self.register_buffer("spreads", torch.ones(2, features))
         self.register_buffer("blend", torch.tensor([1.0, 0.0]))
@@ -35,7 +37,8 @@ class Member(nn.Module):
         with torch.random.fork_rng(devices=[]):
             member = cls(tensors["centres"].shape[1], classes, settings)
         if settings.summary_head:
-            member.summary_head = KernelModel(**under(tensors, "summary_head"))
+            whitening, regression = (under(tensors, f"summary_head.{part}") for part in ("whitening", "regression"))
+            member.summary_head = SummaryHead(Whitening(**whitening), KernelModel(**regression))
         member.load_state_dict(tensors)
         return member.eval().requires_grad_(False)
 
@@ -57,8 +60,3 @@ def for_each(function: Callable[[Batch], Tensor], samples: Sequence[Sample], ind
     """One row of `function` for each of the chosen samples, computed in batches without gradients."""
     with torch.no_grad():
         return torch.cat([function(Batch.of([samples[i] for i in run])) for run in within_memory(samples, indices)])
-
-
-def under(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
-    """The part of a state dictionary whose keys start with `name`, without it."""
-    return {key.removeprefix(f"{name}."): value for key, value in tensors.items() if key.startswith(f"{name}.")}

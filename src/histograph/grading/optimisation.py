@@ -17,9 +17,10 @@ from torch.nn import functional
 from histograph.arrays import Integers
 from histograph.errors import HistographError
 from histograph.grading.batch import Batch, Sample, within_memory
-from histograph.grading.member import Member, for_each, under
+from histograph.grading.member import Member, for_each
 from histograph.grading.models.network import Output
 from histograph.grading.settings import Settings
+from histograph.regression.tensors import read_checkpoint, under
 from histograph.storage import write_bytes
 
 SECONDS_BETWEEN_CHECKPOINTS = 15.0
@@ -150,8 +151,3 @@ class Trainer:
         moments = {index: under(tensors, f"optimiser.{index}") for index in state["param_groups"][0]["params"]}
         self._optimiser.load_state_dict(state | {"state": {index: m for index, m in moments.items() if m}})
         vars(self._curve).update(json.loads(notes["curve"]))
-
-
-def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    with safetensors.safe_open(path, "pt") as file:
-        return {key: file.get_tensor(key).clone() for key in file.keys()}, file.metadata()  # noqa: SIM118

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from histograph.arrays import Floats, Integers
 from histograph.grading.batch import Batch
 from histograph.regression.calibration import fit_blend
 from histograph.regression.ridge import KernelModel, KernelRidge, Solution, inverse_spread
+from histograph.regression.whitening import Whitening
 
 _EXTREMES = (0.0, 1.0)  # the weight of each feature's maximum and minimum, beside its mean
 _WHOLE_IMAGE_SHARE = 0.25
@@ -32,16 +33,38 @@ def summarise(batch: Batch) -> Tensor:
     return torch.stack([batch.mean(batch.x), highest, lowest, batch.whole_image], dim=1)
 
 
+class SummaryHead(nn.Module):
+    """Summaries to logits."""
+
+    def __init__(self, whitening: Whitening, regression: KernelModel) -> None:
+        super().__init__()
+        self.whitening, self.regression = whitening, regression
+
+    def forward(self, summaries: Tensor) -> Tensor:
+        return self.regression(_whitened(summaries, self.whitening))
+
+
 def fit_summary_head(
-    summaries: Tensor, labels: Integers, groups: Integers, classes: int, ordinal: bool, whole_image: bool
-) -> tuple[KernelModel, Floats]:
-    """The head, which gives logits, and the logits that each slide gets when its own group is left out."""
+    summaries: Tensor,
+    variation: Tensor,
+    labels: Integers,
+    groups: Integers,
+    classes: int,
+    ordinal: bool,
+    whole_image: bool,
+) -> tuple[SummaryHead, Floats]:
+    """The head, and the logits that each slide gets when its own group is left out."""
     targets = functional.one_hot(torch.from_numpy(labels), classes).float()
     grades = torch.arange(classes) - float(labels.mean())
     judged = grades[:, None] if ordinal else torch.eye(classes)
-    head, left_out = min(
-        _candidates(summaries, targets, groups, whole_image),
-        key=lambda solution: float(((solution.left_out - targets) @ judged).square().sum()),
+    # Whitening helps where a slide is alike throughout, and hurts where the tumour is a small part of it.
+    whitening, (head, left_out) = min(
+        (
+            (whitening, solution)
+            for whitening in (Whitening.none(variation.shape[1]), Whitening.against(variation))
+            for solution in _candidates(_whitened(summaries, whitening), targets, groups, whole_image)
+        ),
+        key=lambda candidate: float(((candidate[1].left_out - targets) @ judged).square().sum()),
     )
     # Scores become logits through each class's own score and, for grades, through the estimated grade.
     by_grade = torch.outer(grades, grades) / max(float(labels.var()), 0.25)
@@ -49,7 +72,12 @@ def fit_summary_head(
     amounts, offsets = fit_blend((left_out @ maps).numpy(), labels, np.zeros(len(maps)), spread=5, bias_spread=2)
     to_logits, bias = torch.tensordot(torch.tensor(amounts).float(), maps, 1), torch.tensor(offsets).float()
     head.weight, head.bias = head.weight @ to_logits, head.bias @ to_logits + bias
-    return head, (left_out @ to_logits + bias).numpy()
+    return SummaryHead(whitening, head), (left_out @ to_logits + bias).numpy()
+
+
+def _whitened(summaries: Tensor, whitening: Whitening) -> Tensor:
+    mean, highest, lowest, whole_image = summaries.unbind(dim=1)
+    return torch.stack([whitening(mean), highest, lowest, whitening(whole_image)], dim=1)
 
 
 def _candidates(summaries: Tensor, targets: Tensor, groups: Integers, whole_image: bool) -> Iterator[Solution]:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 
@@ -47,14 +49,12 @@ class SymmetricMatrix:
         return replace(self, values=values)
 
     def squared(self) -> "SymmetricMatrix":
-        """M·M as a sum over two-step paths, which keeps it differentiable in the values."""
-        middle = self.columns.long()
-        onward = self.row_starts.diff()[middle].long()
-        first = torch.repeat_interleave(onward)
-        skipped = self.row_starts[middle] - (onward.cumsum(0) - onward)
-        second = torch.arange(len(first), device=first.device) + skipped[first]
-        ends = torch.stack([self.rows[first], middle[second]])
-        return SymmetricMatrix.from_entries(ends, self.values[first] * self.values[second], self.size)
+        """M·M, with an entry for every two-step path, even over edges of weight zero."""
+        return SymmetricMatrix(*_Square.apply(self.values, self))
+
+    def as_scipy(self) -> Any:
+        parts = (self.values.detach().double(), self.columns, self.row_starts)
+        return sparse.csr_array(tuple(part.cpu().numpy() for part in parts), (self.size, self.size))
 
     @cached_property
     def _compressed(self) -> Tensor:
@@ -82,6 +82,25 @@ class _Product(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             of_values = (gradient[matrix.rows] * ctx.saved_tensors[0][matrix.columns]).sum(dim=1)
         return of_values, matrix @ gradient if ctx.needs_input_grad[1] else None, None
+
+
+class _Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, matrix: SymmetricMatrix) -> tuple[Tensor, Tensor, Tensor]:
+        factor = matrix.as_scipy()
+        factor.data = np.where(factor.data == 0, 1e-100, factor.data)  # SciPy would drop products that are zero
+        product = factor @ factor
+        product.sort_indices()
+        ctx.matrix, ctx.product = matrix, product
+        starts, columns = (torch.from_numpy(part).to(matrix.columns) for part in (product.indptr, product.indices))
+        return starts, columns, torch.from_numpy(product.data).to(values)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        matrix, factor, outer = ctx.matrix, ctx.matrix.as_scipy(), ctx.product.copy()
+        outer.data = gradients[2].double().cpu().numpy()
+        entries = (outer @ factor + factor @ outer)[matrix.rows.cpu().numpy().copy(), factor.indices.copy()]
+        return torch.from_numpy(entries).to(matrix.values), None
 
 
 def normalised_adjacency(edge_index: Tensor, size: int, edge_weight: Tensor | None = None) -> SymmetricMatrix:

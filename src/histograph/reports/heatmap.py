@@ -1,7 +1,6 @@
 """A slide beside its heatmap, under its grade."""
 
 import math
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +8,9 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 from histograph.arrays import Floats, Pixels
-from histograph.errors import InputError
 from histograph.features.bag import Bag
 from histograph.grading.evidence import Evidence
-from histograph.reports.pictures import INK, PAPER, fit_within, font, save_picture
-from histograph.slides.opening import open_slide
-from histograph.slides.slide import Box
+from histograph.reports.pictures import INK, PAPER, fit_within, font, look_at, save_picture
 
 _MARGIN, _HEADER, _FOOTER, _LEAST_WIDTH = 20, 76, 64, 640
 _OPACITY = 150
@@ -24,7 +20,9 @@ def write_heatmap(bag: Bag, evidence: Evidence, caption: str, path: Path) -> Non
     """Without the slide at hand the tiles stand alone; without positions they are laid out in file order."""
     coords, side = _positions(bag)
     tiled = np.concatenate([coords.min(axis=0), np.ptp(coords, axis=0) + side])
-    slide, (x, y, width, height) = _backdrop(bag) or (None, tiled.tolist())
+    longest = 1200 if bag.bounds and max(bag.bounds[2:]) > 1.6 * min(bag.bounds[2:]) else 640
+    slide = look_at(bag.source, bag.bounds, longest)
+    x, y, width, height = bag.bounds if slide and bag.bounds else tiled.tolist()
     panel = slide or Image.new("RGB", fit_within((width, height), 800), (240, 240, 240))
     overlay = Image.new("RGBA", panel.size)
     draw = ImageDraw.Draw(overlay)
@@ -42,18 +40,6 @@ def _positions(bag: Bag) -> tuple[Floats, float]:
         return bag.coords, bag.tile_level0_px or 1.0
     rows, columns = np.divmod(np.arange(len(bag.features)), math.ceil(math.sqrt(len(bag.features))))
     return np.stack([columns, rows], axis=1).astype(float), 1.0
-
-
-def _backdrop(bag: Bag) -> tuple[Image.Image, Box] | None:
-    """A picture of the slide and the part that it shows, if the slide is still where it was."""
-    with suppress(InputError):
-        if bag.source and bag.source.is_still_there():
-            with open_slide(Path(bag.source.path)) as slide:
-                _, _, width, height = slide.bounds
-                longest = 1200 if max(width, height) > 1.6 * min(width, height) else 640
-                picture = Image.fromarray(slide.overview(max(max(width, height) / longest, 1)))
-                return picture.resize(fit_within((width, height), longest)), slide.bounds
-    return None
 
 
 def _colours(values: Floats) -> Pixels:

@@ -1,21 +1,18 @@
 """The user's own tissue mask: a picture, or outlines in GeoJSON."""
 
-import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import openslide
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from histograph.arrays import Mask
 from histograph.errors import InputError
 from histograph.slides.image_slide import open_image
+from histograph.slides.outlines import OUTLINE_SUFFIXES, fill_outlines, read_outlines
 from histograph.slides.slide import Slide
 
-_OUTLINE_SUFFIXES = (".geojson", ".json")
-_SUFFIXES = (*_OUTLINE_SUFFIXES, ".png", ".tif", ".tiff")
+_SUFFIXES = (*OUTLINE_SUFFIXES, ".png", ".tif", ".tiff")
 
 
 def find_mask(masks: Path, slide_id: str) -> Path:
@@ -36,48 +33,16 @@ def find_mask(masks: Path, slide_id: str) -> Path:
 def read_mask(path: Path, slide: Slide, shape: tuple[int, int]) -> Mask:
     """The mask over the slide's scanned part, resampled to `shape` (rows, columns)."""
     size = (shape[1], shape[0])
+    if path.suffix.lower() in OUTLINE_SUFFIXES:
+        return fill_outlines(read_outlines(path), (slide.bounds.width, slide.bounds.height), size)
     try:
-        if path.suffix.lower() in _OUTLINE_SUFFIXES:
-            return np.asarray(_draw_outlines(path, slide, size).convert("L")) > 0
         return np.asarray(_fit_picture(path, slide, size)) > 127
-    except (OSError, ValueError, KeyError, TypeError, IndexError, openslide.OpenSlideError) as error:
+    except (OSError, ValueError, openslide.OpenSlideError) as error:
         raise InputError(
             path,
             f"cannot be read as a mask ({error!r})",
             "Give GeoJSON polygons, or a PNG or TIFF that is zero outside the tissue",
         ) from error
-
-
-def _draw_outlines(path: Path, slide: Slide, size: tuple[int, int]) -> Image.Image:
-    """Coordinates are QuPath's: level-0 pixels from the corner of the scanned part."""
-    scale = np.divide(size, slide.bounds[2:])
-    canvas = Image.new("1", size)
-    polygons = list(_polygons(json.loads(path.read_bytes())))
-    if not polygons:
-        raise ValueError("no polygon")
-    for polygon in polygons:
-        rings = [np.array(ring, float)[:, :2] * scale - 0.5 for ring in polygon]
-        corner = np.clip(rings[0].min(axis=0), 0, size).astype(int)
-        far_corner = np.clip(rings[0].max(axis=0) + 2, 0, size).astype(int)
-        # Drawn apart, so that one polygon's hole does not erase another polygon.
-        shape = Image.new("1", tuple((far_corner - corner).tolist()))
-        for index, ring in enumerate(rings):
-            ImageDraw.Draw(shape).polygon(np.rint(ring - corner).ravel().tolist(), fill=index == 0)
-        canvas.paste(255, tuple(corner.tolist()), shape)
-    return canvas
-
-
-def _polygons(node: Any) -> Iterator[list[Any]]:
-    if isinstance(node, list):
-        for child in node:
-            yield from _polygons(child)
-    elif isinstance(node, dict):
-        if node.get("type") == "Polygon":
-            yield node["coordinates"]
-        elif node.get("type") == "MultiPolygon":
-            yield from node["coordinates"]
-        else:
-            yield from _polygons([node.get(key) for key in ("features", "geometry", "geometries")])
 
 
 def _fit_picture(path: Path, slide: Slide, size: tuple[int, int]) -> Image.Image:

@@ -87,6 +87,16 @@ class Slide(ABC):
         needed = 4 * (self.bounds.width / scale + source_tile_margin) * (height_level0 / scale + source_tile_margin)
         self._set_cache(min(int(needed), DECODED_CACHE_LIMIT_BYTES))
 
+    def narrow_to(self, region: Box) -> None:
+        """From now on, treat `region` as all that was scanned."""
+        left, top = max(region.x, self.bounds.x), max(region.y, self.bounds.y)
+        right = min(region.x + region.width, self.bounds.x + self.bounds.width)
+        bottom = min(region.y + region.height, self.bounds.y + self.bounds.height)
+        if right <= left or bottom <= top:
+            cause = f"the region lies outside its {self.size[0]} × {self.size[1]} px"
+            raise InputError(self.path, cause, "Give --region X,Y,W,H in level-0 pixels")
+        self.bounds = Box(left, top, right - left, bottom - top)
+
     def __enter__(self) -> Self:
         return self
 

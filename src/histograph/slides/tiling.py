@@ -1,7 +1,7 @@
 """Laying a grid of tiles over a slide's tissue."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,8 @@ class TilingSettings:
     """The share of a tile that must be tissue."""
     slide_mpp: float | None = None
     """The source's own pixel size, where the user declares it."""
+    region: Box | None = None
+    """Tile this part alone."""
 
     def __post_init__(self) -> None:
         for option, value, least, most in (
@@ -60,6 +62,8 @@ def tile_slide(slide: Slide, settings: TilingSettings, mask: Path | None = None)
     """Find the tissue, or take the user's mask, and keep the tiles that hold enough of it."""
     mpp = pixel_size(slide, settings.mpp, settings.slide_mpp)
     side = max(round(settings.tile_px * settings.mpp / mpp), 1) if mpp else settings.tile_px
+    if settings.region:
+        slide.narrow_to(_in_whole_tiles(settings.region, side))
     area = slide.bounds.width * slide.bounds.height
     downsample = max(
         DETECTION_MPP / mpp if mpp else _UNKNOWN_SCALE_DOWNSAMPLE, math.sqrt(area / _LARGEST_OVERVIEW_PX), 1
@@ -79,6 +83,19 @@ def tile_slide(slide: Slide, settings: TilingSettings, mask: Path | None = None)
     coords = np.stack([slide.bounds.x + columns * side, slide.bounds.y + rows * side], axis=1)
     slide.expect_rows(side, side / settings.tile_px)
     return Tiling(coords.astype(np.int64), side, settings.tile_px, mpp, slide.bounds, overview, tissue)
+
+
+def _in_whole_tiles(region: Box, side: int) -> Box:
+    """The nearest box about the same centre that tiles fill exactly."""
+    width, height = (max(round(length / side), 1) * side for length in (region.width, region.height))
+    return Box(region.x + (region.width - width) // 2, region.y + (region.height - height) // 2, width, height)
+
+
+def as_one_tile(slide: Slide, tiling: Tiling) -> Tiling:
+    """The tiling of a plain image that is encoded whole."""
+    if not slide.is_plain:
+        raise InputError(slide.path, "is a scan, too large to encode as one image", "Leave out --whole-image-only")
+    return replace(tiling, coords=np.array([tiling.bounds[:2]]), tile_level0_px=max(tiling.bounds[2:]))
 
 
 def why_no_tiles(slide: Slide, tiling: Tiling) -> InputError:

@@ -12,12 +12,15 @@ from histograph.reports.grades import Prediction
 from histograph.reports.tables import write_csv
 from histograph.slides import synthetic
 from histograph.slides.writing import write_pyramid
+from histograph.workflows.archiving import index_add
 from histograph.workflows.extraction import extract
 from histograph.workflows.prediction import predict
+from histograph.workflows.searching import Search, search
 from histograph.workflows.training import Training, train
 
 _ENCODER = "resnet18"  # a third of the default encoder's work, so that an old laptop takes a minute or two
 _SLIDES_A_GRADE = 8
+_REGION = (1120, 160, 960, 960)  # the middle of a biopsy
 _MARKER = ".histograph-demo"
 
 
@@ -28,12 +31,13 @@ class Demo:
     folder: Path
     training: Training
     predictions: list[Prediction]
+    search: Search
     pictures: list[Path]
     failures: list[Failure]
 
 
 def demo(folder: StrPath = options.DEMO_FOLDER) -> Demo:
-    """Draw a synthetic cohort in `folder`, then extract, train and predict on it with a pretrained encoder."""
+    """Draw a synthetic cohort in `folder`, then grade and search it with a pretrained encoder."""
     root = Path(folder)
     if root.exists() and not (root / _MARKER).exists() and (root.is_file() or any(root.iterdir())):
         raise InputError(root, "already holds other files, which the demo could overwrite", "Give a new folder")
@@ -57,13 +61,11 @@ def demo(folder: StrPath = options.DEMO_FOLDER) -> Demo:
     training = train(root / "features", labels=root / "labels.csv", out=root / "model", folds=3, epochs=20)
     graded = predict(root / "model", root / "new-slides", out=root / "predictions")
     pictures = [graded.folder / "heatmaps" / f"{each.slide_id}.png" for each in graded.predictions]
-    return Demo(
-        root,
-        training,
-        graded.predictions,
-        pictures,
-        extraction.failures + training.failures + graded.failures,
-    )
+    archived = index_add(root / "archive", root / "features", labels=root / "labels.csv")
+    pictures.append(root / "search.png")
+    found = search(root / "archive", list(drawings)[-1], region=_REGION, picture=pictures[-1])
+    failures = [*extraction.failures, *training.failures, *graded.failures, *archived.failures, *found.failures]
+    return Demo(root, training, graded.predictions, found, pictures, failures)
 
 
 def _draw(path: Path, grade: int, seed: int) -> None:

@@ -7,12 +7,11 @@ import numpy as np
 
 from histograph.cohort.classes import Classes
 from histograph.cohort.labels import read_labels
-from histograph.cohort.splits import group_by_shared_keys
+from histograph.cohort.splits import group_by_shared_keys, patient_keys
 from histograph.errors import Failure, HistographError, InputError
 from histograph.features.bag import Bag
 from histograph.features.recipe import Declaration
 from histograph.grading.batch import Sample
-from histograph.grading.dataset import patient_keys
 from histograph.grading.grader import CARD_FILE, Grader
 from histograph.grading.metrics import Metrics, measure
 from histograph.grading.overlap import TrainingSet

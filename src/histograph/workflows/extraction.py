@@ -24,6 +24,8 @@ def extract(
     slide_mpp: float | None = None,
     mask: StrPath | None = None,
     min_tissue: float = options.MIN_TISSUE,
+    views: int = 1,
+    whole_image_only: bool = False,
     precision: Precision = "auto",
     calibration: StrPath | None = None,
     runtime: RuntimeName = "auto",
@@ -43,12 +45,14 @@ def extract(
         slide_mpp: The source's own pixel size. It overrides the file's.
         mask: A tissue mask or GeoJSON, or a folder of them named by slide.
         min_tissue: The share of a tile that must be tissue.
+        views: Average each vector over 2, 4 or 8 flips and turns, at that many times the cost.
+        whole_image_only: Shrink each plain image to one tile, as the retrieval paper does.
         precision: `auto` keeps to what `out` already holds, and is otherwise the fastest float type.
         calibration: Another cohort's int8 calibration, to get features that match it.
         runtime: `auto` is CUDA or else OpenVINO. `reference` is plain PyTorch in fp32.
     """
     folder = Path(out)
-    tiler = Tiler(TilingSettings(mpp, tile, min_tissue, slide_mpp), optional_path(mask))
+    tiler = Tiler(TilingSettings(mpp, tile, min_tissue, slide_mpp), optional_path(mask), views, whole_image_only)
     slides, failures = gather(inputs, SLIDE_SUFFIXES)
     found = find_encoder(encoder, optional_path(weights))
     with exclusive_folder(folder):

@@ -21,10 +21,11 @@ from histograph.features.extraction import Extraction, extract_slides
 from histograph.features.extractor import Extractor, Tiler, calibration_name, settle_extractor
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration, Recipe
-from histograph.options import Inputs, RuntimeName, StrPath
+from histograph.options import Inputs, Precision, RuntimeName, StrPath
 from histograph.progress import progress_bar
 from histograph.reports.preview import write_preview
 from histograph.slides.opening import one_file_per_slide
+from histograph.slides.slide import Box
 from histograph.slides.tiling import Tiling, TilingSettings
 
 T = TypeVar("T")
@@ -64,6 +65,10 @@ class RecipeFollower:
     mask: StrPath | None = None
     weights: StrPath | None = None
     runtime: RuntimeName = "auto"
+    region: Box | None = None
+    precision: Precision = "auto"
+    binding: bool = True
+    """False while the recipe is only a plan for slides, which feature files need not fit."""
 
     def apply(
         self, use: Callable[[Bag], T], files: dict[str, Path], folder: Path, doing: str
@@ -75,7 +80,8 @@ class RecipeFollower:
             for name, path in ready.items():
                 try:
                     bag = read_bag(path, self.declared)
-                    bag.recipe.require(self.recipe, str(files[name]))
+                    if self.binding:
+                        bag.recipe.require(self.recipe, str(files[name]))
                     results.append(use(bag))
                 except InputError as error:
                     failures.append(error.as_failure())
@@ -92,7 +98,7 @@ class RecipeFollower:
             remedy = "Give feature files made the same way, or declare their --encoder and --mpp when training"
             return ready, [Failure(str(path), cause, remedy) for path in slides.values()]
         extractor = self._extractor(self.recipe.encoder, slides, generated_folder(folder))
-        result = extract_with_previews(slides, folder, extractor, self.recipe)
+        result = extract_with_previews(slides, folder, extractor, self.recipe if self.binding else None)
         ready |= {name: result.file(name) for name in result.extracted + result.unchanged}
         return dict(sorted(ready.items())), result.failures
 
@@ -100,14 +106,14 @@ class RecipeFollower:
         recipe = self.recipe
         min_tissue = options.MIN_TISSUE if recipe.min_tissue is None else recipe.min_tissue
         settings = TilingSettings(
-            recipe.mpp or options.MPP, recipe.tile_px or options.TILE_PX, min_tissue, self.slide_mpp
+            recipe.mpp or options.MPP, recipe.tile_px or options.TILE_PX, min_tissue, self.slide_mpp, self.region
         )
         return settle_extractor(
             find_encoder(self.declared.encoder or encoder, optional_path(self.weights or recipe.weights_file)),
-            Tiler(settings, optional_path(self.mask)),
+            Tiler(settings, optional_path(self.mask), recipe.views, recipe.whole_image_only),
             slides,
             folder,
-            "auto",
+            self.precision,
             self.runtime,
             self.home / calibration_name(recipe.calibration) if recipe.calibration else None,
             following=recipe,

@@ -1,0 +1,1 @@
+"""Finding similar diagnosed cases: embeddings, the archive, search and its metrics."""

@@ -1,0 +1,126 @@
+"""Changing an archive. Each change is one transaction, so a kill leaves it as before or as after."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from histograph.cohort.labels import Case
+from histograph.errors import InputError
+from histograph.features.bag import Bag
+from histograph.progress import log
+from histograph.retrieval.items import LEVELS, Items, annotate, is_image, items_of
+from histograph.retrieval.levels import Level, index_file
+from histograph.retrieval.methods import DEFAULT
+from histograph.retrieval.selection import FEWEST_TO_FIT
+from histograph.retrieval.store import Entry, Store, StoredCase, open_store
+from histograph.slides.outlines import read_outlines
+from histograph.storage import exclusive_folder, hash_file
+
+
+class Editor:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._first_new = store.last_item() + 1
+        self._removed: list[range] = []
+        self._refit = False
+
+    def add(self, bag: Bag, case: Case, annotations: Path | None = None) -> str:
+        """Returns "added" or, for a file that is there already, what `revise` does."""
+        if self.store.recipe is None:
+            self.store.set_recipe(bag.recipe)
+        bag.recipe.require(self.store.recipe or bag.recipe, str(bag.source.path if bag.source else bag.path))
+        fingerprint = bag.fingerprints[-1]
+        if known := self.find(bag.id, fingerprint, bag.path):
+            return self.revise(known, bag.id, case, annotations)
+        entry = Entry(
+            bag.id, case.label, case.patient, case.other_columns, is_image(bag), fingerprint, bag.source, bag.bounds
+        )
+        self._insert(entry, items_of(bag), annotations)
+        return "added"
+
+    def find(self, name: str, fingerprint: str, path: Path) -> StoredCase | None:
+        """The case with this content. Another file under the same id is refused, never replaced."""
+        known = self.store.case_with(fingerprint)
+        if known is None and self.store.case_called(name):
+            raise InputError(
+                path, f"the archive holds a different file called {name}", "Rename it, or `index remove` that one"
+            )
+        return known
+
+    def revise(
+        self, known: StoredCase, name: str, case: Case, annotations: Path | None, path: Path | None = None
+    ) -> str:
+        """Take up a new label, patient, metadata, annotations or place. Returns "updated" or "unchanged"."""
+        old = known.entry
+        if name.casefold() != old.id.casefold():
+            log.warning("%s is a copy of %s, which is archived already", name, old.id)
+            return "unchanged"
+        entry = replace(
+            old,
+            label=case.label or old.label,
+            patient=case.patient or old.patient,
+            metadata=old.metadata | case.other_columns,
+        )
+        if path and old.source and not Path(old.source.path).exists():
+            entry = replace(entry, source=replace(old.source, path=str(path.absolute())))
+        if entry == old and (annotations is None or hash_file(annotations) == old.annotations_sha256):
+            return "unchanged"
+        self._insert(entry, self.store.parts_of(known), annotations, replacing=known)
+        return "updated"
+
+    def remove(self, case: StoredCase) -> None:
+        self.store.delete(case)
+        self._removed.append(case.items)
+
+    def refit(self, method: str | None) -> None:
+        """Choose and train the embeddings again when the change ends."""
+        if method is not None:
+            self.store.set_setting("method", method)
+        self._refit = True
+
+    def _insert(
+        self, entry: Entry, parts: list[Items], annotations: Path | None, replacing: StoredCase | None = None
+    ) -> None:
+        if annotations is not None:
+            outlines = read_outlines(annotations)
+            if not any(outline.label for outline in outlines):
+                raise InputError(
+                    annotations, "has no annotation with a class", "Classify them in QuPath and export again"
+                )
+            entry = replace(entry, annotations_sha256=hash_file(annotations))
+            parts = [annotate(part, outlines, entry.bounds) for part in parts]
+        whole = "region" if entry.is_image else "slide"
+        parts = [replace(part, labels=[entry.label or None]) if part.level == whole else part for part in parts]
+        if replacing:
+            self.remove(replacing)
+        self.store.insert(entry, parts)
+
+    def finish(self) -> None:
+        store = self.store
+        added = range(self._first_new, store.last_item() + 1)
+        if not (added or self._removed or self._refit):
+            return
+        for name in reversed(LEVELS):
+            count, level = store.count_items(name), Level.load(store, name)
+            if not count:
+                store.drop_level(name)
+            elif self._refit or level is None or (level.card.fitted_on < FEWEST_TO_FIT and added):
+                log.info("Fitting the search over %d %ss", count, name)
+                Level.fit(store, name, store.setting("method") or DEFAULT)
+            else:
+                level.update(added, self._removed)
+                if count >= 2 * level.card.fitted_on and name != "tile":
+                    log.warning("The archive has doubled since it was fitted; `index refit` may improve its hits")
+
+
+@contextmanager
+def edit_archive(folder: Path) -> Iterator[Editor]:
+    with exclusive_folder(folder):
+        with open_store(folder, write=True) as store:
+            editor = Editor(store)
+            yield editor
+            editor.finish()
+            current = {index_file(folder, level, revision) for level, revision in store.revisions().items()}
+        for outdated in set(folder.glob("index-*-*.faiss")) - current:
+            outdated.unlink()

@@ -1,0 +1,174 @@
+"""Scoring retrieval methods on a labelled cohort: the paper's tables 2 to 4, for any data."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from histograph.arrays import Integers
+from histograph.cohort.splits import assign_folds
+from histograph.errors import UsageError
+from histograph.options import Split, require_choice
+from histograph.progress import log
+from histograph.retrieval.collection import Collection
+from histograph.retrieval.embedding import Embedding, Examples, fit_embedding
+from histograph.retrieval.methods import WITHOUT_LABELS, find_method
+from histograph.retrieval.metrics import average_precision, interval, majority_vote
+from histograph.retrieval.selection import choose_method, hits_in, label_numbers
+
+_FEWEST_PATIENTS = 6
+
+
+@dataclass(frozen=True)
+class Protocol:
+    split: Split = "patient"
+    folds: int | None = 5
+    """None is one split into 70% archive, 10% validation and 20% queries."""
+    transductive: bool = False
+    """Queries join the training graph, without their labels."""
+    k: int = 5
+    neighbours: int = 15
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("--split", self.split, Split)
+        if (self.folds is not None and self.folds < 2) or self.k < 1 or self.neighbours < 1 or self.seed < 0:
+            raise UsageError("Give 2 or more --folds, 1 or more for -k and --neighbours, and a --seed of 0 or more.")
+
+    @property
+    def parts(self) -> int:
+        return self.folds or 10
+
+    def __str__(self) -> str:
+        layout = f"{self.folds} folds" if self.folds else "70/10/20"
+        by = "by patient" if self.split == "patient" else "by image (a patient can be on both sides)"
+        return f"{layout} {by}" + (", transductive (queries are seen in training)" if self.transductive else "")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    queries: Integers
+    hits: Integers
+    """(queries, k), as rows of the cohort."""
+    chosen: list[str]
+    """The method that was used in each fold."""
+    first_embedding: Embedding
+    first_queries: Integers
+
+
+@dataclass(frozen=True)
+class Result:
+    """One row of the table. Intervals are 95%, over patients."""
+
+    encoder: str
+    method: str
+    magnification: str
+    k: int
+    queries: int
+    map: float
+    map_low: float | None
+    map_high: float | None
+    mmv: float
+    mmv_low: float | None
+    mmv_high: float | None
+    subtype_map: float | None
+    """mAP on the column `subtype`, which no method is shown."""
+    chosen: str
+    protocol: str
+
+
+def scorable(collections: list[Collection], protocol: Protocol) -> list[Collection]:
+    """Those with enough patients and classes for the protocol. It is an error if there is none."""
+    kept, problem = [], ""
+    for each in collections:
+        units = len(set(each.examples.groups)) if protocol.split == "patient" else len(each.specimens)
+        if units >= max(protocol.parts, _FEWEST_PATIENTS) and each.labels.max() > 0:
+            kept.append(each)
+        else:
+            problem = f"{units} {protocol.split}s in {each.labels.max() + 1} classes are too few for {protocol}"
+            log.warning("Magnification %s is not scored: %s", each.magnification, problem)
+    if not kept:
+        raise UsageError(f"{problem}. Add images of at least two classes, or lower --folds.")
+    return kept
+
+
+def score(collection: Collection, outcome: Outcome, method: str, protocol: Protocol) -> Result:
+    queries, hits, labels = outcome.queries, outcome.hits, collection.labels
+    precisions, votes = (metric(labels[queries], labels[hits]) for metric in (average_precision, majority_vote))
+    subtypes = label_numbers([each.column("subtype") for each in collection.specimens])
+    groups = collection.examples.groups[queries]
+    return Result(
+        collection.encoder,
+        method,
+        collection.magnification,
+        hits.shape[1],
+        len(queries),
+        float(precisions.mean()),
+        *interval(precisions, groups),
+        float(votes.mean()),
+        *interval(votes, groups),
+        float(average_precision(subtypes[queries], subtypes[hits]).mean()) if subtypes.min() >= 0 else None,
+        ", ".join(name for name, _ in Counter(outcome.chosen).most_common()),
+        str(protocol),
+    )
+
+
+def mean_result(results: list[Result]) -> Result:
+    """The paper's average over magnifications."""
+    return replace(
+        results[0],
+        magnification="mean",
+        queries=sum(each.queries for each in results),
+        map=float(np.mean([each.map for each in results])),
+        mmv=float(np.mean([each.mmv for each in results])),
+        map_low=None,
+        map_high=None,
+        mmv_low=None,
+        mmv_high=None,
+        subtype_map=None,
+        chosen="",
+    )
+
+
+def run_protocol(examples: Examples, name: str, protocol: Protocol) -> Outcome:
+    queries, hits, chosen, embeddings = [], [], [], []
+    splits = _splits(examples, protocol)
+    k = min(protocol.k, *(len(seen) for seen, _, _ in splits))
+    for seen, validation, tested in splits:
+        known = np.concatenate([seen, validation])
+        given = None if protocol.folds else np.arange(len(seen), len(known))
+        method = choose_method(examples.take(known), name, WITHOUT_LABELS, protocol.seed, given).method
+        archived = training = examples.take(seen)
+        if protocol.transductive:
+            hidden = set(range(len(examples.labels))) - set(seen.tolist())
+            training = replace(examples, labels=[None if i in hidden else own for i, own in enumerate(examples.labels)])
+        embedding = fit_embedding(training, find_method(method, protocol.neighbours), protocol.seed)
+        hits.append(seen[hits_in(embedding, archived, examples.descriptors[tested], k)])
+        queries.append(tested)
+        chosen.append(method)
+        embeddings.append(embedding)
+    return Outcome(np.concatenate(queries), np.concatenate(hits), chosen, embeddings[0], queries[0])
+
+
+def _splits(examples: Examples, protocol: Protocol) -> list[tuple[Integers, Integers, Integers]]:
+    """Archive, validation and query rows. With folds, validation happens inside the archive."""
+    labels = label_numbers(examples.labels)
+    groups = examples.groups if protocol.split == "patient" else np.arange(len(labels))
+    part = assign_folds(labels, groups, protocol.parts, protocol.seed)
+    if protocol.folds is None:
+        masks = [(part >= 3, part == 2, part < 2)]
+    else:
+        masks = [(part != fold, part < 0, part == fold) for fold in range(protocol.folds)]
+    return [(np.flatnonzero(seen), np.flatnonzero(checked), np.flatnonzero(tested)) for seen, checked, tested in masks]
+
+
+def example_pairs(labels: Integers, groups: Integers, seed: int) -> list[tuple[int, int]]:
+    """Two random pairs of one class and two of different classes, each from two patients if there are."""
+    rng = np.random.default_rng(seed)
+    pairs = []
+    for first, alike in zip(rng.choice(len(labels), 4), (True, True, False, False), strict=True):
+        fitting = ((labels == labels[first]) == alike) & (np.arange(len(labels)) != first)
+        strangers = fitting & (groups != groups[first])
+        if fitting.any():
+            pairs.append((int(first), int(rng.choice(np.flatnonzero(strangers if strangers.any() else fitting)))))
+    return pairs

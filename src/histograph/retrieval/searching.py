@@ -1,0 +1,180 @@
+"""Answering queries from an open archive."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from histograph.arrays import Floats, Mask
+from histograph.cohort.classes import class_key
+from histograph.cohort.tables import column_key
+from histograph.errors import InputError, UsageError
+from histograph.features.source import Source
+from histograph.retrieval.items import ItemLevel
+from histograph.retrieval.levels import Level
+from histograph.retrieval.store import Entry, Store, StoredCase, StoredItem
+from histograph.slides.slide import Box
+
+MOST_HITS = 1000
+_ALIASES = {"patientid": "patient", "slideid": "id"}
+_STAND_INS: dict[ItemLevel, tuple[ItemLevel, ...]] = {
+    "tile": ("tile", "region", "slide"),
+    "region": ("region", "slide"),
+    "slide": ("slide", "region"),
+}
+
+
+@dataclass(frozen=True)
+class Hit:
+    rank: int
+    id: str
+    label: str
+    distance: float
+    label_of: Literal["region", "slide"]
+    """Whether the label is this very tile's, region's or image's, or only that of the slide around it."""
+    patient: str | None
+    box: Box | None
+    metadata: dict[str, str]
+    source: Source | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    query: str
+    level: ItemLevel
+    hits: list[Hit]
+    close_match: bool | None
+    """False if even the first hit is unlike the query. None if the archive is too small to tell."""
+    box: Box | None = None
+    source: Source | None = None
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str
+    descriptor: Floats
+    patient: str | None = None
+    fingerprint: str | None = None
+    """Its own file is left out if it is archived, and so is that file's patient."""
+    box: Box | None = None
+    source: Source | None = None
+
+
+class Searcher:
+    """`where` keeps cases whose column has the value. Values for one column are alternatives."""
+
+    def __init__(self, store: Store, k: int, where: Sequence[tuple[str, str]] = ()) -> None:
+        if not 1 <= k <= MOST_HITS:
+            raise UsageError(f"-k is {k}. Give a number from 1 to {MOST_HITS}.")
+        self.store, self.k, self.where, self.levels = store, k, where, list(store.revisions())
+        if not self.levels or store.recipe is None:
+            raise InputError(store.folder, "the archive is empty", "Fill it with `index add`")
+        self.recipe = store.recipe
+        self._loaded: dict[ItemLevel, tuple[Level, Mask | None]] = {}
+
+    def level_for(self, wanted: ItemLevel, exactly: bool) -> ItemLevel:
+        """An archive of images has no slides, and one of bare bags no regions; the nearest level stands in."""
+        if exactly and wanted not in self.levels:
+            raise UsageError(f"{self.store.folder} holds no {wanted}s. Give --level {' or '.join(self.levels)}.")
+        return next(level for level in _STAND_INS[wanted] if level in self.levels)
+
+    def search(self, query: Query, name: ItemLevel) -> Answer:
+        """The `k` nearest items, each from another case. A patient's slides count as one case."""
+        k, (level, allowed) = self.k, self._level(name)
+        vector = level.embedding.embed(query.descriptor[None])[0]
+        allowed = self._without(allowed, self._own_cases(query))
+        found: dict[object, tuple[StoredItem, StoredCase]] = {}
+        while len(found) < k:
+            numbers = level.index.search(vector, 2 * k, allowed).tolist()
+            for item in self.store.items(numbers):
+                if len(found) < k:
+                    case = self.store.case(item.case_number)
+                    patient = None if case.entry.is_image else case.entry.patient
+                    found.setdefault(patient.casefold() if patient else case.number, (item, case))
+            if len(numbers) < 2 * k or len(found) == k:
+                break
+            taken = [self.store.cases_of(key) if isinstance(key, str) else [case] for key, (_, case) in found.items()]
+            allowed = self._without(allowed, (case for cases in taken for case in cases))
+        return self._answer(query, level, vector, list(found.values()))
+
+    def _answer(self, query: Query, level: Level, vector: Floats, found: list[tuple[StoredItem, StoredCase]]) -> Answer:
+        if not found:
+            return Answer(query.name, level.name, [], False, query.box, query.source)
+        descriptors = self.store.descriptors([item for item, _ in found])
+        distances = np.linalg.norm(
+            level.embedding.embed(descriptors, [item.label for item, _ in found]) - vector, axis=1
+        )
+        order = np.argsort(distances, kind="stable").tolist()
+        hits = [_hit(rank, *found[i], float(distances[i]), level.name) for rank, i in enumerate(order, 1)]
+        limit = level.card.closest_at_most
+        unlikeness = level.embedding.unlikeness(query.descriptor[None], descriptors[order[:1]])[0]
+        return Answer(
+            query.name, level.name, hits, None if limit is None else bool(unlikeness <= limit), query.box, query.source
+        )
+
+    def _level(self, name: ItemLevel) -> tuple[Level, Mask | None]:
+        if name not in self._loaded:
+            level = Level.load(self.store, name)
+            assert level is not None
+            self._loaded[name] = level, self._filter(name) if self.where else None
+        return self._loaded[name]
+
+    def _own_cases(self, query: Query) -> list[StoredCase]:
+        itself = self.store.case_with(query.fingerprint) if query.fingerprint else None
+        patients = {query.patient, itself.entry.patient if itself else None}
+        related = [case for patient in patients if patient for case in self.store.cases_of(patient)]
+        return [*related, itself] if itself else related
+
+    def _without(self, allowed: Mask | None, cases: Iterable[StoredCase]) -> Mask | None:
+        ranges = [case.items for case in cases]
+        if ranges:
+            allowed = np.ones(self.store.last_item() + 1, bool) if allowed is None else allowed.copy()
+            for items in ranges:
+                allowed[items.start : items.stop] = False
+        return allowed
+
+    def _filter(self, level: ItemLevel) -> Mask:
+        wanted = defaultdict(set)
+        for column, value in self.where:
+            key = _ALIASES.get(column_key(column), column_key(column))
+            wanted[key].add(_comparable(key, value))
+        labels = wanted.pop("label", None)
+        allowed, fitting, columns = np.zeros(self.store.last_item() + 1, bool), set(), {"label": "label"}
+        for case in self.store.cases():
+            cells = _cells(case.entry)
+            columns |= {column_key(name): name for name in cells}
+            own = {column_key(name): value for name, value in cells.items()}
+            if all(_comparable(key, own.get(key, "")) in values for key, values in wanted.items()):
+                fitting.add(case.number)
+                allowed[case.items.start : case.items.stop] = labels is None or class_key(case.entry.label) in labels
+        if unknown := wanted.keys() - columns.keys():
+            raise UsageError(f"The archive has no column {min(unknown)!r}. Filter on: {', '.join(columns.values())}.")
+        for number, case_number, label in self.store.own_labels(level) if labels else ():
+            allowed[number] = case_number in fitting and class_key(label) in (labels or ())
+        return allowed
+
+
+def _cells(entry: Entry) -> dict[str, str]:
+    return entry.metadata | {"id": entry.id, "patient": entry.patient or ""}
+
+
+def _comparable(column: str, value: str) -> str:
+    return class_key(value) if column == "label" else value.strip().casefold()
+
+
+def _hit(rank: int, item: StoredItem, case: StoredCase, distance: float, level: ItemLevel) -> Hit:
+    entry = case.entry
+    label_of: Literal["region", "slide"] = "region" if item.label and level != "slide" else "slide"
+    return Hit(
+        rank,
+        entry.id,
+        item.label or entry.label,
+        distance,
+        label_of,
+        entry.patient,
+        item.box,
+        entry.metadata,
+        entry.source,
+    )

@@ -1,0 +1,220 @@
+"""`index add`, `index remove`, `index refit` and `index info`."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from histograph import options
+from histograph.cohort.diagnoses import find_diagnoses
+from histograph.cohort.labels import read_labels
+from histograph.discovery import is_feature_file, slide_id
+from histograph.errors import Failure, InputError, UsageError
+from histograph.features.bag import Bag
+from histograph.features.extractor import copy_calibration
+from histograph.features.recipe import Declaration, Recipe
+from histograph.features.source import Source
+from histograph.options import Inputs, Precision, RuntimeName, StrPath
+from histograph.retrieval.editing import Editor, edit_archive
+from histograph.retrieval.items import LEVELS
+from histograph.retrieval.levels import Level
+from histograph.retrieval.methods import DEFAULT, find_method
+from histograph.retrieval.selection import Choice
+from histograph.retrieval.store import open_store
+from histograph.slides.outlines import OUTLINE_SUFFIXES
+from histograph.workflows.inputs import RecipeFollower, gather
+
+_INCOMING = ".incoming"
+
+
+@dataclass
+class Changes:
+    """What happened to each case, by id."""
+
+    archive: Path
+    added: list[str] = field(default_factory=list)
+    updated: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class LevelInfo:
+    items: int
+    fitted_on: int
+    choice: Choice
+    exact: bool
+
+
+@dataclass(frozen=True)
+class ArchiveInfo:
+    archive: Path
+    cases: int
+    patients: int
+    labels: dict[str, int]
+    columns: list[str]
+    recipe: Recipe | None
+    levels: dict[str, LevelInfo]
+
+
+def index_add(
+    archive: StrPath,
+    inputs: Inputs,
+    *,
+    labels: StrPath | None = None,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    annotations: StrPath | None = None,
+    method: str | None = None,
+    encoder: str | None = None,
+    weights: StrPath | None = None,
+    mpp: float | None = None,
+    tile: int | None = None,
+    views: int | None = None,
+    whole_image_only: bool | None = None,
+    slide_mpp: float | None = None,
+    mask: StrPath | None = None,
+    precision: Precision = "auto",
+    runtime: RuntimeName = "auto",
+) -> Changes:
+    """Add slides, images or feature files to an archive, creating it if need be.
+
+    The first call fixes how features are made, with `extract`'s options and defaults, and fits the search.
+    Later calls follow it and do not retrain. A file that is there already only has its label and metadata
+    brought up to date.
+
+    Args:
+        archive: The archive's folder.
+        inputs: Slides, plain images, feature files, or folders of them.
+        labels: A table whose other columns become metadata. Without one, class folders or BreakHis names tell.
+        annotations: QuPath GeoJSON, or a folder of `<id>.geojson`, whose classes label tiles and regions.
+        method: Refit with this method, rather than with the one that validates best.
+        encoder: For slides, the encoder to use; for feature files that record none, the one that was used.
+    """
+    folder = Path(archive)
+    _check_method(method)
+    table = read_labels(Path(labels), label_column, patient_column) if labels is not None else None
+    files, failures = gather(inputs)
+    result = Changes(folder, failures=failures)
+    asked = {"mpp": mpp, "tile_px": tile, "views": views, "whole_image_only": whole_image_only}
+    if annotations is not None and not (
+        Path(annotations).is_dir() or (Path(annotations).is_file() and len(files) == 1)
+    ):
+        raise UsageError(f"--annotations {annotations} must be a folder of <id>.geojson files, or one slide's file.")
+
+    with edit_archive(folder) as editor:
+        stored = editor.store.recipe
+        for name, value in asked.items():
+            if stored and value is not None and getattr(stored, name) not in (None, value):
+                raise UsageError(f"{folder} has {name} {getattr(stored, name)}, not {value}. Leave that option out.")
+        plan = Recipe(
+            0,
+            encoder or options.ENCODER,
+            mpp=mpp,
+            tile_px=tile,
+            views=views or 1,
+            whole_image_only=bool(whole_image_only),
+        )
+        follower = RecipeFollower(
+            stored or plan,
+            folder,
+            Declaration(encoder, mpp),
+            slide_mpp,
+            mask,
+            weights,
+            runtime,
+            precision=precision,
+            binding=bool(stored),
+        )
+        known_labels = {case.entry.label for case in editor.store.cases()} if table is None else ()
+        cases = find_diagnoses(files, table, known_labels)
+
+        def add(bag: Bag) -> None:
+            if (calibration := bag.recipe.calibration) and editor.store.recipe is None:
+                copy_calibration(calibration, [bag.path.parent], folder)
+            getattr(result, editor.add(bag, cases[bag.id], _annotations_of(annotations, bag.id))).append(bag.id)
+
+        new = {}
+        for name, path in files.items():
+            try:
+                if not is_feature_file(path) and (known := editor.find(name, _content_hash(editor, name, path), path)):
+                    outcome = editor.revise(known, name, cases[name], _annotations_of(annotations, name), path)
+                    getattr(result, outcome).append(name)
+                else:
+                    new[name] = path
+            except InputError as error:
+                result.failures.append(error.as_failure())
+        result.failures += follower.apply(add, new, folder / _INCOMING, "Archiving")[1]
+        if method is not None and method != editor.store.setting("method"):
+            editor.refit(method)
+    shutil.rmtree(folder / _INCOMING, ignore_errors=True)
+    return result
+
+
+def index_remove(archive: StrPath, ids: str | Iterable[str]) -> Changes:
+    """Remove cases by id or file name, without retraining. `index_refit` also clears them from the embedding."""
+    result = Changes(_existing(archive))
+    with edit_archive(result.archive) as editor:
+        for name in dict.fromkeys([ids] if isinstance(ids, str) else ids):
+            if case := editor.store.case_called(name) or editor.store.case_called(slide_id(Path(name).name)):
+                editor.remove(case)
+                result.removed.append(case.entry.id)
+            else:
+                result.failures.append(Failure(name, f"{archive} has no such case", "Give its id as hits show it"))
+    return result
+
+
+def index_refit(archive: StrPath, *, method: str | None = None) -> ArchiveInfo:
+    """Choose and train the embeddings again on all that the archive now holds.
+
+    Args:
+        method: A method's name, or `default` for the one that validates best. Left out, it stays as it was.
+    """
+    _check_method(method)
+    with edit_archive(_existing(archive)) as editor:
+        editor.refit(method)
+    return index_info(archive)
+
+
+def index_info(archive: StrPath) -> ArchiveInfo:
+    """What an archive holds, and which method each level uses and why."""
+    with open_store(Path(archive)) as store:
+        entries = [case.entry for case in store.cases()]
+        levels: dict[str, LevelInfo] = {
+            name: LevelInfo(store.count_items(name), level.card.fitted_on, level.card.choice, level.index.is_exact)
+            for name in reversed(LEVELS)
+            if (level := Level.load(store, name))
+        }
+        return ArchiveInfo(
+            Path(archive),
+            len(entries),
+            len({entry.patient.casefold() for entry in entries if entry.patient}),
+            dict(sorted(Counter(entry.label for entry in entries).items())),
+            sorted({name for entry in entries for name in entry.metadata}),
+            store.recipe,
+            levels,
+        )
+
+
+def _existing(archive: StrPath) -> Path:
+    with open_store(Path(archive)) as store:
+        return store.folder
+
+
+def _check_method(method: str | None) -> None:
+    if method not in (None, DEFAULT):
+        find_method(str(method))
+
+
+def _content_hash(editor: Editor, name: str, path: Path) -> str:
+    namesake = editor.store.case_called(name)
+    return Source.of(path, known=namesake.entry.source if namesake else None).sha256
+
+
+def _annotations_of(annotations: StrPath | None, name: str) -> Path | None:
+    if annotations is None:
+        return None
+    places = [Path(annotations), *(Path(annotations, name + suffix) for suffix in OUTLINE_SUFFIXES)]
+    return next((place for place in places if place.is_file()), None)

@@ -1,0 +1,173 @@
+"""`index evaluate`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from histograph import options
+from histograph.cohort.diagnoses import find_diagnoses
+from histograph.cohort.labels import read_labels
+from histograph.cohort.names import read_breakhis_name
+from histograph.discovery import generated_folder, is_feature_file
+from histograph.errors import Failure, HistographError
+from histograph.features.recipe import Declaration, Recipe
+from histograph.options import Inputs, Precision, RuntimeName, Split, StrPath
+from histograph.progress import log
+from histograph.reports.gallery import Card, write_gallery
+from histograph.reports.pairs import Pair, write_pairs
+from histograph.reports.tables import write_csv
+from histograph.retrieval.collection import Collection, Specimen, by_magnification
+from histograph.retrieval.evaluation import (
+    Outcome,
+    Protocol,
+    Result,
+    example_pairs,
+    mean_result,
+    run_protocol,
+    scorable,
+    score,
+)
+from histograph.retrieval.methods import DEFAULT, PUBLISHED, find_method
+from histograph.storage import exclusive_folder
+from histograph.workflows.inputs import RecipeFollower, gather
+
+_BREAKHIS_NEIGHBOURS = 25
+_GALLERY_QUERIES = 5
+
+
+@dataclass(frozen=True)
+class SearchEvaluation:
+    folder: Path
+    results: list[Result]
+    failures: list[Failure]
+
+
+def index_evaluate(
+    inputs: Inputs,
+    *,
+    out: StrPath,
+    labels: StrPath | None = None,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    method: Sequence[str] = (DEFAULT, *PUBLISHED),
+    encoder: Sequence[str] = (),
+    split: Split = "patient",
+    transductive: bool = False,
+    folds: int = options.FOLDS,
+    holdout: bool = False,
+    k: int = options.HITS,
+    neighbours: int | None = None,
+    seed: int = 0,
+    weights: StrPath | None = None,
+    mpp: float | None = None,
+    tile: int | None = None,
+    views: int = 1,
+    whole_image_only: bool = False,
+    slide_mpp: float | None = None,
+    mask: StrPath | None = None,
+    precision: Precision = "auto",
+    runtime: RuntimeName = "auto",
+) -> SearchEvaluation:
+    """Score search methods by mAP@k and mMV@k, for each encoder and magnification.
+
+    Writes `results.csv`, and for the first encoder and method `figures/gallery.png` and `figures/embeddings.png`.
+    Features are kept in `out/features`, so a second run with other methods is quick.
+
+    Args:
+        inputs: Plain images, slides, feature files, or folders of them.
+        out: The folder for the results.
+        labels: A table. Without one, class folders or BreakHis names tell.
+        method: The methods to compare.
+        encoder: The encoders to compare; by default `dinov2-small`.
+        split: `image` lets one patient be on both sides, as the paper does.
+        transductive: Let queries join the training graph without their labels, as the paper does.
+        folds: How many folds.
+        holdout: One split into 70% archive, 10% validation and 20% queries, in place of folds.
+        k: How many hits are scored.
+        neighbours: The k of the published autoencoders' graph: 25 for BreakHis, otherwise 15.
+
+    The remaining options are those of `extract`.
+    """
+    folder = Path(out)
+    methods, encoders = ([each] if isinstance(each, str) else list(dict.fromkeys(each)) for each in (method, encoder))
+    for name in set(methods) - {DEFAULT}:
+        find_method(name)
+    files, failures = gather(inputs)
+    cases = find_diagnoses(files, read_labels(Path(labels), label_column, patient_column) if labels else None)
+    files = {name: path for name, path in files.items() if cases[name].label}
+    if not files:
+        raise HistographError("No image has a label. Give --labels, or put each class in a folder of its own.")
+    if len(encoders) > 1 and any(map(is_feature_file, files.values())):
+        raise HistographError("Feature files come from one encoder. To compare several, give the images.")
+    usual = _BREAKHIS_NEIGHBOURS if all(map(read_breakhis_name, files)) else Protocol.neighbours
+    protocol = Protocol(
+        split, None if holdout else folds, transductive, k, usual if neighbours is None else neighbours, seed
+    )
+    if split == "patient" and (anonymous := sum(cases[name].patient is None for name in files)):
+        log.warning("%d images have no patient id, so each counts as a patient of its own", anonymous)
+
+    results: list[Result] = []
+    with exclusive_folder(folder):
+        for name in encoders or [None]:
+            plan = Recipe(
+                0, name or options.ENCODER, mpp=mpp, tile_px=tile, views=views, whole_image_only=whole_image_only
+            )
+            follower = RecipeFollower(
+                plan,
+                folder,
+                Declaration(name, mpp),
+                slide_mpp,
+                mask,
+                weights,
+                runtime,
+                precision=precision,
+                binding=False,
+            )
+            place = generated_folder(folder / "features") / re.sub(r"[^\w.-]+", "_", str(plan.encoder))
+            specimens, failed = follower.apply(
+                lambda bag: Specimen.of(bag, cases[bag.id], len(files)), files, place, "Reading"
+            )
+            failures += failed
+            if not specimens:
+                raise HistographError(f"No input gave features. The first: {failures[0]}")
+            collections = scorable(by_magnification(specimens), protocol)
+            for method_name in methods:
+                log.info("Scoring %s", method_name)
+                outcomes = [run_protocol(each.examples, method_name, protocol) for each in collections]
+                scored = [score(*pair, method_name, protocol) for pair in zip(collections, outcomes, strict=True)]
+                if not results:
+                    _write_figures(collections, outcomes, method_name, protocol, generated_folder(folder / "figures"))
+                results += scored + [mean_result(scored)] * (len(scored) > 1)
+        write_csv(folder / "results.csv", [each.name for each in fields(Result)], map(astuple, results))
+    return SearchEvaluation(folder, results, failures)
+
+
+def _write_figures(
+    collections: list[Collection], outcomes: list[Outcome], method: str, protocol: Protocol, folder: Path
+) -> None:
+    rng, rows = np.random.default_rng(protocol.seed), []
+    for collection, outcome in zip(collections, outcomes, strict=True):
+        labels = collection.labels
+        for index in rng.permutation(len(outcome.queries))[: -(-_GALLERY_QUERIES // len(collections))]:
+            query = outcome.queries[index]
+            marks = ["Query:", *("✓" if labels[hit] == labels[query] else "✗" for hit in outcome.hits[index])]
+            shown = (collection.specimens[row] for row in (query, *outcome.hits[index][:10]))
+            rows.append([_card(specimen, mark) for specimen, mark in zip(shown, marks, strict=False)])
+    write_gallery(rows, folder / "gallery.png")
+
+    collection, outcome = collections[0], outcomes[0]
+    tested, pairs = outcome.first_queries, []
+    for places in example_pairs(collection.labels[tested], collection.examples.groups[tested], protocol.seed):
+        a, b = tested[list(places)]
+        embeddings = outcome.first_embedding.embed(collection.examples.descriptors[[a, b]])
+        cards = _card(collection.specimens[a]), _card(collection.specimens[b])
+        pairs.append(Pair(cards, embeddings, collection.labels[a] == collection.labels[b]))
+    if pairs:
+        write_pairs(pairs, f"Embeddings of held-out images: {method}", folder / "embeddings.png")
+
+
+def _card(specimen: Specimen, mark: str = "") -> Card:
+    return Card(specimen.source, None, (f"{mark} {specimen.case.label}".strip(), specimen.id))
