@@ -216,3 +216,9 @@ def test_bags_of_one_tile_and_of_100_000(tmp_path):
     graded, peak_kilobytes = map(int, subprocess.check_output([sys.executable, "-c", HUGE, tmp_path]).split())
     assert graded == 3
     assert peak_kilobytes < 4 << 20  # one dense matrix would take 40 GB
+
+
+def test_one_mistyped_grade_is_named_rather_than_made_a_class(bags, tmp_path):
+    (tmp_path / "slip.csv").write_text((bags / "labels.csv").read_text().replace("s02,sp1,A,1", "s02,sp1,A,about 1"))
+    with pytest.raises(InputError, match="row 4 has 'about 1'"):
+        histograph.train(bags, labels=tmp_path / "slip.csv", out=tmp_path / "m")

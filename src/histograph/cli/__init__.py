@@ -1,5 +1,6 @@
 """The `histograph` command: arguments in, one call, output out."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,8 @@ OK, FAILED, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does, whatever the locale
     arguments = vars(build_parser().parse_args(argv))
     call, as_json, quiet = arguments.pop("call"), arguments.pop("json", False), arguments.pop("quiet", False)
     try:

@@ -84,6 +84,15 @@ def find_classes(labels: Iterable[str], order: Sequence[str] | None = None, zero
     return Classes(tuple(name.values()), ordered, tuple(name[key] for key in keys if key in benign))
 
 
+def stray_label(labels: Sequence[str]) -> str | None:
+    """A rare label that is no grade among labels that are: a typing slip, which would cost the classes their order."""
+    counts = Counter(map(class_key, labels))
+    odd = {key for key in counts if _rank(key) is None and key not in _BENIGN}
+    if len(counts) - len(odd) < 3 or any(counts[key] > 2 for key in odd):
+        return None
+    return next((label for label in labels if class_key(label) in odd), None)
+
+
 def _rank(key: str) -> tuple[str, float, float] | None:
     """The kind of scale, and the place on it."""
     if gleason := _GLEASON.fullmatch(key):

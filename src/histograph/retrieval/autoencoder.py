@@ -58,7 +58,9 @@ class GraphEncoder(nn.Module):
     def encode_graph(self, x: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor | None]:
         """μ and log σ of every node of a graph."""
         hidden = self.activation(self.first(x, x, neighbours))
-        log_deviation = self.log_deviation and self.log_deviation(hidden, hidden, neighbours).clamp(max=10)
+        log_deviation = None
+        if self.log_deviation is not None:
+            log_deviation = self.log_deviation(hidden, hidden, neighbours).clamp(max=10)
         return self._mean(x, hidden, hidden, neighbours), log_deviation
 
     def anchor_to(self, x: Tensor) -> None:

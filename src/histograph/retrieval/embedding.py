@@ -48,7 +48,11 @@ class Examples:
         owners = new_row[self.variation_rows]
         labels = [self.labels[row] for row in rows]
         return Examples(
-            self.descriptors[rows], labels, self.groups[rows], self.variation[owners >= 0], owners[owners >= 0]
+            self.descriptors[rows],
+            labels,
+            self.groups[rows],
+            self.variation[torch.from_numpy(owners >= 0)],
+            owners[owners >= 0],
         )
 
 

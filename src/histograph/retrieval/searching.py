@@ -107,7 +107,9 @@ class Searcher:
             level.embedding.embed(descriptors, [item.label for item, _ in found]) - vector, axis=1
         )
         order = np.argsort(distances, kind="stable").tolist()
-        hits = [_hit(rank, *found[i], float(distances[i]), level.name) for rank, i in enumerate(order, 1)]
+        hits = [
+            _hit(rank, found[i][0], found[i][1], float(distances[i]), level.name) for rank, i in enumerate(order, 1)
+        ]
         limit = level.card.closest_at_most
         unlikeness = level.embedding.unlikeness(query.descriptor[None], descriptors[order[:1]])[0]
         return Answer(

@@ -111,14 +111,19 @@ def index_evaluate(
 
     results: list[Result] = []
     with exclusive_folder(folder):
-        for name in encoders or [None]:
+        for encoder_name in encoders or ("",):
             plan = Recipe(
-                0, name or options.ENCODER, mpp=mpp, tile_px=tile, views=views, whole_image_only=whole_image_only
+                0,
+                encoder_name or options.ENCODER,
+                mpp=mpp,
+                tile_px=tile,
+                views=views,
+                whole_image_only=whole_image_only,
             )
             follower = RecipeFollower(
                 plan,
                 folder,
-                Declaration(name, mpp),
+                Declaration(encoder_name or None, mpp),
                 slide_mpp,
                 mask,
                 weights,

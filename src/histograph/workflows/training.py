@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from histograph import options
-from histograph.cohort.classes import Classes, find_classes
+from histograph.cohort.classes import Classes, find_classes, stray_label
 from histograph.cohort.labels import Labels, Matching, read_labels
 from histograph.discovery import FEATURE_SUFFIXES
 from histograph.errors import Failure, InputError, UsageError, name_a_few
@@ -111,6 +111,10 @@ def train(
 
 
 def _classes(labels: list[str], table: Labels, order: Sequence[str] | None) -> Classes:
+    if order is None and (stray := stray_label(labels)):
+        row = next(case.row for case in table.cases.values() if case.label == stray)
+        cause = f"row {row} has {stray!r} in column {table.column!r}, which otherwise holds grades"
+        raise InputError(table.path, cause, "Correct or empty that cell, or give its place with --class-order")
     classes = find_classes(labels, order, table.zero_is_benign)
     if not 2 <= len(classes.names) <= max(len(labels) // 2, 2):
         raise InputError(

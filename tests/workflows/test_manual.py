@@ -1,0 +1,34 @@
+import re
+import shlex
+from pathlib import Path
+
+from making import PINK, PURPLE, slide_file
+
+from histograph.cli import main
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_manuals_examples_run(tmp_path, tiny, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for prefix, numbers in (("", range(10)), ("new-", range(10, 12))):
+        for n in numbers:
+            slide_file(tmp_path / f"{prefix}slides" / f"{n}.tiff", n, colour=(PINK, PURPLE)[n % 2])
+        rows = "".join(f"{n},{('benign', 'tumour')[n % 2]}\n" for n in numbers)
+        (tmp_path / f"{prefix}labels.csv").write_text(f"slide_id,label\n{rows}")
+    pages = ("extraction.md", "grading.md", "search.md")
+    commands = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
+    assert len(commands) >= 9
+    for command in commands:
+        # Only to be quick: a tiny encoder, and few epochs.
+        quick = ["--epochs", "1"] if " train " in command else []
+        quick += ["--encoder", tiny] if re.search(" extract | index (add|evaluate) ", command) else []
+        assert main(shlex.split(command)[1:] + quick) == 0, command
+    capsys.readouterr()
+    (program,) = blocks("python.md", "python")
+    exec(re.sub(r"(?m)^logging\..*", "", program))
+    assert "11 tumour" in capsys.readouterr().out
