@@ -59,12 +59,12 @@ def find_files(inputs: Inputs, suffixes: tuple[str, ...]) -> tuple[list[Path], l
     return list(found.values()), missing
 
 
-def by_id(files: list[Path]) -> tuple[dict[str, Path], list[Failure]]:
+def by_id(names: dict[Path, str]) -> tuple[dict[str, Path], list[Failure]]:
     """Key files by id. Files that share one are all refused, since either might be the one meant."""
     sharing = defaultdict(list)
-    for file in files:
-        sharing[slide_id(file.name).casefold()].append(file)
-    unique = {slide_id(group[0].name): group[0] for group in sharing.values() if len(group) == 1}
+    for file, name in names.items():
+        sharing[name.casefold()].append(file)
+    unique = {names[group[0]]: group[0] for group in sharing.values() if len(group) == 1}
     failures = [
         Failure(
             str(file),

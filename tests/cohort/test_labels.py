@@ -77,6 +77,8 @@ def test_a_patient_column_is_recognised(tmp_path, header):
             False,
             ("benign", "normal"),
         ),
+        (["high grade", "benign", "normal"], ("normal", "benign", "high grade"), True, ("normal", "benign")),
+        (["3+", "0", "1+"], ("0", "1+", "3+"), True, ()),
         (["Grade III", "Grade I", "Grade IV"], ("Grade I", "Grade III", "Grade IV"), True, ()),
     ],
 )
@@ -129,3 +131,8 @@ def test_folds_are_stratified_and_follow_the_seed():
 
 def test_groups_follow_chains_of_shared_keys():
     assert group_by_shared_keys([["a"], [], ["b"], ["a", "b"], ["c"]]).tolist() == [0, 1, 0, 0, 2]
+
+
+def test_the_id_column_is_the_one_that_names_the_files(tmp_path):
+    labels = read_labels(table(tmp_path, "slide_id,image_id,label\ns,a,x\ns,b,y"), slide_ids=["a", "b"])
+    assert [(name, case.patient) for name, case in labels.cases.items()] == [("a", "s"), ("b", "s")]

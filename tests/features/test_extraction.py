@@ -160,3 +160,16 @@ def test_eight_views_do_not_mind_how_an_image_is_turned(tmp_path, tiny):
         assert a.shape == (1, 96)
         gaps.append(np.linalg.norm(a - b))
     assert gaps[1] < gaps[0] / 3
+
+
+def test_features_do_not_outlive_a_slide_that_is_replaced_by_a_bad_one(tmp_path, tiny):
+    histograph.extract(slide_file(tmp_path / "a.tiff"), out=tmp_path / "f", encoder=tiny)
+    assert histograph.extract(tmp_path / "a.tiff", out=tmp_path / "f", encoder=tiny, slide_mpp=9).failures
+    assert (tmp_path / "f" / "a.h5").exists()
+    assert histograph.extract(slide_file(tmp_path / "a.tiff", mpp=None), out=tmp_path / "f", encoder=tiny).failures
+    assert [path.name for path in (tmp_path / "f").glob("a.*")] == ["a.h5.outdated"]
+
+
+def test_a_small_image_can_be_encoded_whole(tmp_path, tiny):
+    image = image_file(tmp_path / "a.png", side=50)
+    assert histograph.extract(image, out=tmp_path / "f", encoder=tiny, whole_image_only=True).extracted == ["a"]

@@ -8,7 +8,7 @@ from making import on_glass, slide_file, stained
 from PIL import Image
 
 from histograph.errors import InputError
-from histograph.slides.opening import one_file_per_slide, open_slide, slide_files
+from histograph.slides.opening import name_of, one_file_per_slide, open_slide, slide_files
 from histograph.slides.scale import pixel_size
 from histograph.slides.slide import Box
 from histograph.slides.tiling import TilingSettings, tile_slide, why_no_tiles
@@ -131,6 +131,7 @@ def test_a_mirax_slide_includes_its_folder(tmp_path):
 
 def test_the_files_of_one_dicom_series_are_one_slide(data, tmp_path):
     files = [shutil.copy(data / "slides/sm_image.dcm", tmp_path / name) for name in ("a.dcm", "b.dcm")]
+    assert name_of(files[0]) == tmp_path.name
     other = shutil.copy(next(data.glob("slides/multi*.dcm")), tmp_path / "c.dcm")
     assert one_file_per_slide([*files, other]) == [files[0], other]
 
@@ -162,3 +163,11 @@ def test_real_slides_read_as_their_own_libraries_read_them(data):
         assert np.array_equal(
             slide.read(box, (300, 300)), np.asarray(own.read_region((500, 600), 0, (300, 300)))[..., :3]
         )
+
+
+def test_a_vms_slide_claims_only_the_files_that_it_lists(tmp_path):
+    files = [tmp_path / name for name in ("s1.vms", "s1_0.jpg", "s10.vms", "s11.svs")]
+    for file in files:
+        file.touch()
+    files[0].write_bytes(b"[Virtual Microscope Specimen]\r\nImageFile=s1_0.jpg\r\n")
+    assert one_file_per_slide(files) == [files[0], *files[2:]]

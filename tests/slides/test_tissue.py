@@ -85,6 +85,8 @@ def test_the_users_outlines_replace_detection_and_keep_their_holes(tmp_path):
     (tmp_path / "m.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     with open_slide(slide_file(tmp_path / "a.tiff")) as slide:
         coords = tile_slide(slide, TilingSettings(min_tissue=0.3), tmp_path / "m.geojson").coords
+        region = TilingSettings(min_tissue=0.3, region=Box(640, 320, 640, 640))
+        assert tile_slide(slide, region, tmp_path / "m.geojson").coords.tolist() == [[640, 320], [640, 640], [960, 640]]
     ring = {(x, y) for x in (0, 320, 640) for y in (0, 320, 640)} - {(320, 320)}
     assert set(map(tuple, coords.tolist())) == ring | {(960, 640)}
 
@@ -117,4 +119,4 @@ def test_real_pen_strokes_are_dropped(data):
     red, green, blue = pixels.transpose(2, 0, 1)
     found = find_tissue(pixels)
     assert found[(red > 150) & (green < 50) & (blue < 60)].mean() < 0.02
-    assert found[200:300, 250:350].all()
+    assert found[200:340, 260:400].all()

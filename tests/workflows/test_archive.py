@@ -85,6 +85,7 @@ def test_filters_on_any_column_and_text_stays_text(built, new):
     query = new / "n00.h5"
     found = hits(built, query, k=40, where=[("Site", "a"), ("label", "1.0"), ("label", "2")])
     assert {(hit.metadata["site"], hit.label) for hit in found} == {("A", "1"), ("A", "2")}
+    assert {hit.label for hit in hits(built, query, where={"ISUP grade": 2})} == {"2"}
     assert ids(built, query, where={"id": "s07"}) == ["s07"]
     assert ids(built, query, where={"site": "' OR 1=1 --"}) == []
     with pytest.raises(UsageError, match=r"no column 'organ'.*site"):
@@ -249,7 +250,7 @@ def test_a_region_of_a_slide_finds_annotated_regions(tmp_path, tiny):
         "geometry": {"type": "Polygon", "coordinates": [ring]},
         "properties": {"classification": {"name": "Stroma"}},
     }
-    (tmp_path / "1.geojson").write_text(json.dumps([outline]))
+    (tmp_path / "1.tiff.geojson").write_text(json.dumps([outline]))
     assert histograph.index_add(tmp_path / "a", tmp_path / "in", annotations=tmp_path).updated == ["1"]
 
     query = tmp_path / "in" / "0.tiff"
@@ -265,6 +266,7 @@ def test_a_region_of_a_slide_finds_annotated_regions(tmp_path, tiny):
     assert ids(tmp_path / "a", query, level="region", where={"label": "stroma"}) == ["1"]
     assert np.abs(np.asarray(Image.open(tmp_path / "hits.png"))[30:200, 260:420].mean(axis=(0, 1)) - PINK).max() < 5
     assert "outside" in histograph.search(tmp_path / "a", query, region=(9000, 0, 9, 9)).failures[0].cause
+    assert "another --slide-mpp" in histograph.index_add(tmp_path / "a", query, slide_mpp=0.4).failures[0].cause
     with pytest.raises(UsageError, match=r"mpp 0\.625"):
         histograph.index_add(tmp_path / "a", query, mpp=0.5)
 
@@ -300,3 +302,40 @@ def test_evaluation_reads_breakhis_names_and_labels_its_protocol(tmp_path, tiny)
         "both sides" in row["protocol"] and "transductive" in row["protocol"]
         for row in read_csv(tmp_path / "out/results.csv")
     )
+
+
+def test_folders_never_overrule_a_stored_label_and_a_wished_for_scale_is_not_recorded(tmp_path, tiny):
+    for number in range(4):
+        image_file(tmp_path / "in" / f"batch{number // 2}" / f"{number}.png", number)
+    (tmp_path / "labels.csv").write_text("slide_id,label\n0,x\n1,y\n2,x\n3,batch1")
+    histograph.index_add(tmp_path / "a", tmp_path / "in", labels=tmp_path / "labels.csv", encoder=tiny, mpp=0.5)
+    assert len(histograph.index_add(tmp_path / "a", tmp_path / "in").unchanged) == 4
+    info = histograph.index_info(tmp_path / "a")
+    assert (info.labels, info.recipe.mpp) == ({"batch1": 1, "x": 2, "y": 1}, None)
+
+
+def test_class_folders_may_repeat_names_and_slide_folders_may_hold_their_features(tmp_path, tiny):
+    for number in range(4):
+        image_file(tmp_path / "in" / "ab"[number // 2] / f"{number % 2}.png", number)
+    assert histograph.index_add(tmp_path / "one", tmp_path / "in", encoder=tiny).added == ["a_0", "a_1", "b_0", "b_1"]
+    histograph.extract(tmp_path / "in/a", out=tmp_path / "in/a/features", encoder=tiny)
+    assert histograph.index_add(tmp_path / "two", tmp_path / "in/a", encoder=tiny).added == ["0", "1"]
+
+
+def test_the_patient_in_a_file_name_is_left_out_whatever_the_table_calls_them(tmp_path):
+    names = ["TCGA-AA-0000-DX1", "TCGA-AA-0000-DX2", "biopsy", "TCGA-AA-0001-DX1"]
+    for number, name in enumerate(names):
+        np.save(tmp_path / f"{name}.npy", np.full((2, 3), number))
+    (tmp_path / "l.csv").write_text(
+        "slide_id,case_id,label\n" + "".join(f"{n},p{i // 3},x\n" for i, n in enumerate(names))
+    )
+    histograph.index_add(tmp_path / "a", [tmp_path / f"{name}.npy" for name in names[1:]], labels=tmp_path / "l.csv")
+    assert ids(tmp_path / "a", tmp_path / f"{names[0]}.npy") == [names[3]]
+
+
+def test_an_archive_begun_with_one_large_slide_learns_what_is_close(bags, tmp_path):
+    np.save(tmp_path / "first.npy", np.random.default_rng(0).normal(size=(50, 12)))
+    np.save(tmp_path / "odd.npy", np.full((5, 12), 50.0))
+    histograph.index_add(tmp_path / "a", tmp_path / "first.npy")
+    histograph.index_add(tmp_path / "a", sorted(bags.glob("*.h5"))[:7])
+    assert histograph.search(tmp_path / "a", tmp_path / "odd.npy", level="tile").answers[0].close_match is False

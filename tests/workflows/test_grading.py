@@ -188,8 +188,8 @@ def test_from_slides_to_grades_and_heatmaps(tmp_path, tiny):
     assert raw.predictions[0] == stored.predictions[0]
     assert "scale unknown" in raw.failures[0].cause and "--slide-mpp" in raw.failures[0].remedy
     assert not stored.failures
-    red, _, blue = np.asarray(Image.open(tmp_path / "p/heatmaps/new.png"))[76 + 240, 20 + 640 + 20 + 320].tolist()
-    assert red > blue + 60  # the tumour is at the yellow end of the colour map
+    _, green, blue = np.asarray(Image.open(tmp_path / "p/heatmaps/new.png"))[76 + 240, 20 + 640 + 20 + 320].tolist()
+    assert green > blue + 60  # the tumour is at the yellow end of the colour map
 
 
 HUGE = """
@@ -222,3 +222,11 @@ def test_one_mistyped_grade_is_named_rather_than_made_a_class(bags, tmp_path):
     (tmp_path / "slip.csv").write_text((bags / "labels.csv").read_text().replace("s02,sp1,A,1", "s02,sp1,A,about 1"))
     with pytest.raises(InputError, match="row 4 has 'about 1'"):
         histograph.train(bags, labels=tmp_path / "slip.csv", out=tmp_path / "m")
+
+
+def test_evaluate_remembers_the_patient_column(bags, tmp_path):
+    (tmp_path / "l.csv").write_text((bags / "labels.csv").read_text().replace("patient_id", "donor"))
+    files, table = sorted(bags.glob("*.h5")), {"labels": tmp_path / "l.csv"}
+    histograph.train(files[::2], out=tmp_path / "m", patient_column="donor", **table, **QUICK)
+    with pytest.raises(HistographError, match="trained on its patient"):
+        histograph.evaluate(tmp_path / "m", files[1::2], out=tmp_path / "e", **table)

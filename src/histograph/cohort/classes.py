@@ -9,7 +9,8 @@ from histograph.errors import UsageError, name_a_few
 
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?"}
 _BENIGN = {"benign", "normal", "negative", "0+0", "no tumor", "no tumour", "non-cancer", "normal_tissue"}
-_NUMBER = re.compile(r"(?:(?:isup|gg|grade group|grade|group|pattern|gleason|g)[ _-]*)*(-?\d+(?:[.,]\d+)?)")
+_NO_CANCER = {"0", "0+0", "negative"}
+_NUMBER = re.compile(r"(?:(?:isup|gg|grade group|grade|group|pattern|gleason|g)[ _-]*)*(-?\d+(?:[.,]\d+)?)\+?")
 _GLEASON = re.compile(r"(?:gleason|gs)? ?(?:\d+ ?\( ?)?([0-5])(?:\.0)? ?\+ ?([0-5])(?:\.0)?(?: ?\)| ?= ?\d+)?")
 _ROMAN = re.compile(r"(?:(?:isup|gg|grade group|grade)[ _-]*)+(i|ii|iii|iv|v)")
 _GRADE_WORD = re.compile(r"(low|intermediate|high)[ _-]grade")
@@ -50,9 +51,8 @@ class Classes:
         key = class_key(label)
         if key in keys:
             return keys.index(key)
-        if self.ordered and len(self.benign) == 1 and key in _BENIGN:
-            return self.names.index(self.benign[0])
-        return None
+        same = (index for index in self.benign_indices if key in _NO_CANCER and keys[index] in _NO_CANCER)
+        return next(same, None) if self.ordered else None
 
 
 def find_classes(labels: Iterable[str], order: Sequence[str] | None = None, zero_is_benign: bool = False) -> Classes:
@@ -74,9 +74,10 @@ def find_classes(labels: Iterable[str], order: Sequence[str] | None = None, zero
             raise UsageError("--class-order names a class twice. List every class once.")
         keys, ordered = [key for key in keys if key in spellings], True
     elif ordered:
-        for other in benign[1:]:  # PANDA's two centres write `0+0` and `negative`
-            spellings[benign[0]] += spellings.pop(other)
-        benign = benign[:1]
+        synonyms = [key for key in benign if key in _NO_CANCER]
+        for other in synonyms[1:]:  # PANDA's two centres write `0+0` and `negative`
+            spellings[synonyms[0]] += spellings.pop(other)
+        benign = sorted((key for key in benign if key in spellings), key=lambda key: (key == "benign", key))
         keys = benign + sorted(ranks, key=lambda key: ranks[key] or ())
     else:
         keys = sorted(spellings)

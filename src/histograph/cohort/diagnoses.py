@@ -13,11 +13,11 @@ def find_diagnoses(files: dict[str, Path], table: Labels | None, known: Collecti
     """A case for every file; its label is empty if nothing tells it.
 
     Folders count as classes if the files lie in several, with more than one file in each on average,
-    or if a folder is named as one of the `known` labels.
+    or if a folder is named as one of the `known` labels. Where labels are known, one folder must be.
     """
     folders = {name: path.absolute().parent.name for name, path in files.items()}
     distinct = set(folders.values())
-    are_classes = 2 <= len(distinct) < len(files)
+    are_classes = 2 <= len(distinct) < len(files) and (not known or not distinct.isdisjoint(known))
     if table is not None:
         table.match(files).log_leftovers("have no label")
     rows = {name.casefold(): case for name, case in table.cases.items()} if table else {}

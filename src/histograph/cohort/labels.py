@@ -1,7 +1,7 @@
 """Each slide's label, patient and site, from the user's table."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class Case:
     patient: str | None
     site: str | None = None
     row: int = field(default=0, compare=False)
+    """0 if it comes from a file's name or folder rather than from a table."""
     other_columns: dict[str, str] = field(default_factory=dict, compare=False)
 
 
@@ -60,6 +61,7 @@ class Matching:
 class Labels:
     path: Path
     column: str
+    patient_column: str | None
     zero_is_benign: bool
     cases: dict[str, Case]
     """By slide id as the table spells it, less folder and extension."""
@@ -90,18 +92,33 @@ def read_labels(
     label_column: str | None = None,
     patient_column: str | None = None,
     site_column: str | None = None,
+    slide_ids: Collection[str] = (),
+    usual: tuple[str | None, str | None] = (None, None),
 ) -> Labels:
-    """Columns that are not named are recognised by their usual names. Nothing ambiguous is guessed."""
-    table = read_table(path, _ID_COLUMNS)
-    ids = table.find(*_ID_COLUMNS) or 0
-    patients = table.require(patient_column, "--patient-column") if patient_column else _patient_column(table)
-    sites = table.require(site_column, "--site-column") if site_column else None
-    labels = _label_columns(table, label_column, taken={ids, patients, sites})
+    """Columns that are not named are recognised by their usual names. Nothing ambiguous is guessed.
 
-    others = {i for i, name in enumerate(table.header) if name} - {ids, patients, *labels}
+    Of several id columns, the one that names most of `slide_ids` is taken. `usual` are a label and a
+    patient column to prefer, if the table has them.
+    """
+    table = read_table(path, _ID_COLUMNS)
+    wanted = {name.casefold() for name in slide_ids}
+    ids = max(
+        (column for name in _ID_COLUMNS if (column := table.find(name)) is not None),
+        key=lambda column: len(wanted & {_id_in(cells[column]).casefold() for cells in table.rows.values()}),
+    )
+    usual_label, usual_patient = (name if name and table.find(name) is not None else None for name in usual)
+    patient_column = patient_column or usual_patient
+    patients = table.require(patient_column, "--patient-column") if patient_column else _patient_column(table)
+    if patients is None and (slides := table.find("slide_id", "slide")) != ids:
+        patients = slides  # images cut from one slide belong together
+    sites = table.require(site_column, "--site-column") if site_column else None
+    labels = _label_columns(table, label_column or usual_label, taken={ids, patients, sites})
+
+    plain = ("", "label", "patient", "patientid")
+    others = {i for i, name in enumerate(table.header) if column_key(name) not in plain} - {ids}
     cases: dict[str, tuple[str, Case]] = {}
     for number, cells in table.rows.items():
-        name = slide_id(re.split(r"[\\/]", cells[ids])[-1])
+        name = _id_in(cells[ids])
         if not name:
             continue
         parts = [cells[column] for column in labels]
@@ -120,9 +137,13 @@ def read_labels(
             case.site,
         ):
             raise InputError(path, f"rows {first.row} and {number} disagree about slide {name}", "Keep one of them")
-    column = " + ".join(table.header[column] for column in labels)
-    is_grade = any(word in column_key(column) for word in ("isup", "gleason", "gradegroup"))
-    return Labels(path, column, is_grade, dict(cases.values()))
+    title = " + ".join(table.header[column] for column in labels)
+    is_grade = any(word in column_key(title) for word in ("isup", "gleason", "gradegroup"))
+    return Labels(path, title, None if patients is None else table.header[patients], is_grade, dict(cases.values()))
+
+
+def _id_in(cell: str) -> str:
+    return slide_id(re.split(r"[\\/]", cell)[-1])
 
 
 def _unless_blank(cells: list[str], column: int | None) -> str | None:

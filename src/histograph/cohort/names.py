@@ -16,6 +16,11 @@ def patient_in_name(slide_id: str) -> str | None:
     return None
 
 
+def patient_keys(slide_id: str, patient: str | None) -> list[str]:
+    """Every name of a slide's patient: a table's own id must not hide the one in the file name."""
+    return sorted({name.casefold() for name in (patient, patient_in_name(slide_id)) if name})
+
+
 class BreakHisName(NamedTuple):
     label: str
     subtype: str

@@ -8,10 +8,6 @@ from scipy import sparse
 from histograph.arrays import Integers
 
 
-def patient_keys(patient: str | None) -> list[str]:
-    return [f"patient {patient.casefold()}"] if patient else []
-
-
 def group_by_shared_keys(keys: Sequence[Iterable[Hashable]]) -> Integers:
     """Number the groups of slides that share any key, such as a patient or a fingerprint."""
     first_with: dict[Hashable, int] = {}

@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import h5py
 import numpy as np
@@ -60,27 +60,35 @@ def extract_slides(
     A slide whose features would not fit `required` is refused before it is encoded.
     """
     result = Extraction(folder, extractor.precision)
-    stale = {}
+    stale, replaced = {}, []
     for name, path in slides.items():
         try:
-            if _is_current(name, path, result.file(name), extractor):
+            change = _what_changed(name, path, result.file(name), extractor)
+            if change is None:
                 result.unchanged.append(name)
             else:
                 stale[name] = path
+                replaced += [name] * (change == "slide")
         except InputError as error:
             result.failures.append(error.as_failure())
     if stale:
         _Pipeline(extractor, result, on_tiled, required, len(stale)).run(stale)
+    for name in set(replaced) - set(
+        result.extracted
+    ):  # features of a slide that is gone must not pass for its successor's
+        result.file(name).replace(folder / f"{name}.h5.outdated")
     return result
 
 
-def _is_current(name: str, path: Path, target: Path, extractor: Extractor) -> bool:
-    """Whether `target` was made from this slide with these settings. Refuses to replace another's."""
+def _what_changed(
+    name: str, path: Path, target: Path, extractor: Extractor
+) -> Literal["new", "slide", "settings"] | None:
+    """None if `target` was made from this slide with these settings. Refuses to replace another's."""
     try:
         with h5py.File(target, "r") as file:
             description = read_description(file)
     except OSError:
-        return False
+        return "new"
     if description is None:
         raise InputError(path, f"{target} exists and was made by another tool", "Give another --out")
     recipe, earlier = description
@@ -92,8 +100,11 @@ def _is_current(name: str, path: Path, target: Path, extractor: Extractor) -> bo
             f"{target} holds another slide of the same name, {earlier.path}",
             "Rename one, or give another --out",
         )
+    if source.sha256 != earlier.sha256:
+        return "slide"
     wanted = extractor.recipe(recipe.width, scale_known=recipe.mpp is not None)
-    return source.gives_same_tiles(earlier) and replace(wanted, weights_file=recipe.weights_file) == recipe
+    same = source.gives_same_tiles(earlier) and replace(wanted, weights_file=recipe.weights_file) == recipe
+    return None if same else "settings"
 
 
 def _view(tiles: Pixels, number: int) -> Pixels:
@@ -172,7 +183,7 @@ class _Pipeline:
             recipe.require(self._required, str(slide.path))
         if self._on_tiled:
             self._on_tiled(name, tiling)
-        if not len(tiling.coords):
+        if not (tiling.tissue.any() if tiler.whole_image_only else len(tiling.coords)):
             raise why_no_tiles(slide, tiling)
         size = self._runtime.batch_size
         reads: list[Callable[[], Pixels]] = [

@@ -1,6 +1,7 @@
 """Histograph's feature file: HDF5 in TRIDENT's layout, with its recipe and source as attributes."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,14 @@ def read_description(file: h5py.File) -> tuple[Recipe, Source] | None:
     if found[_VERSION_KEY] > FORMAT_VERSION:
         raise InputError(file.filename, "was written by a newer Histograph", "Upgrade Histograph")
     return Recipe(**_pick(found, Recipe)), Source(**_pick(found, Source, _SOURCE_PREFIX))
+
+
+def source_path_of(path: Path) -> Path | None:
+    """The slide that `path` was made from, if it is one of our feature files."""
+    with suppress(OSError, InputError), h5py.File(path, "r") as file:
+        if description := read_description(file):
+            return Path(description[1].path).resolve()
+    return None
 
 
 def _pick(attributes: dict[str, Any], record: type, prefix: str = "") -> dict[str, Any]:

@@ -9,7 +9,8 @@ import numpy as np
 from histograph.arrays import Integers
 from histograph.cohort.classes import Classes
 from histograph.cohort.labels import Case
-from histograph.cohort.splits import group_by_shared_keys, patient_keys
+from histograph.cohort.names import patient_keys
+from histograph.cohort.splits import group_by_shared_keys
 from histograph.errors import Failure, HistographError, InputError
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration, Recipe, shared_recipe
@@ -31,6 +32,8 @@ class Dataset:
     slides: list[LoadedSlide]
     classes: Classes
     recipe: Recipe
+    columns: tuple[str | None, str | None] = (None, None)
+    """The table's label and patient columns."""
 
     @property
     def samples(self) -> list[Sample]:
@@ -44,7 +47,9 @@ class Dataset:
     @property
     def groups(self) -> Integers:
         """Slides of one patient, and copies of one slide, share a number."""
-        return group_by_shared_keys([slide.fingerprints + patient_keys(slide.case.patient) for slide in self.slides])
+        return group_by_shared_keys(
+            [slide.fingerprints + patient_keys(slide.id, slide.case.patient) for slide in self.slides]
+        )
 
     @property
     def identity(self) -> str:

@@ -10,12 +10,13 @@ from histograph.grading.grader import Grader
 from histograph.grading.tile_scorer import tumour_score
 
 _TILES_AT_ONCE = 8192
+_NEIGHBOURHOOD = 0.4  # its share in a tile's score: enough to calm noise, while a lone tumour tile still shows
 
 
 @dataclass(frozen=True)
 class Evidence:
     by_class: Floats
-    """(tiles, classes): how much each tile, on its own, looks like each class. Roughly 0 to 1."""
+    """(tiles, classes): how much each tile looks like each class. Roughly 0 to 1."""
     heat: Floats
     """(tiles,): what the heatmap shows."""
     heat_means: str
@@ -27,6 +28,9 @@ class Evidence:
 def find_evidence(grader: Grader, sample: Sample, predicted: int) -> Evidence:
     classes = grader.card.classes
     by_class = torch.cat([grader.tile_scorer(part) for part in sample.x.split(_TILES_AT_ONCE)])
+    if sample.coords is not None:
+        adjacency = sample.graph.adjacency
+        by_class = by_class.lerp((adjacency @ by_class) / (adjacency @ torch.ones(len(by_class), 1)), _NEIGHBOURHOOD)
     if 0 < len(classes.benign) < len(classes.names):
         heat, meaning = tumour_score(by_class, classes), "tumour"
     else:

@@ -32,6 +32,8 @@ class TrainedOn:
     slides: list[str]
     patients: list[str]
     fingerprints: list[str]
+    label_column: str | None
+    patient_column: str | None
 
 
 @dataclass(frozen=True)

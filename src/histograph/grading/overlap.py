@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from histograph.cohort.names import patient_keys
 from histograph.errors import InputError
 from histograph.grading.grader import TrainedOn
 
@@ -15,7 +16,7 @@ class TrainingSet:
     def refuse_if_seen(self, source: str, slide_id: str, patient: str | None, fingerprints: Iterable[str] = ()) -> None:
         if slide_id.casefold() in self._slides:
             cause = "the model was trained on a slide with this id"
-        elif patient and patient.casefold() in self._patients:
+        elif self._patients.intersection(patient_keys(slide_id, patient)):
             cause = f"the model was trained on its patient, {patient}"
         elif self._fingerprints.intersection(fingerprints):
             cause = "the model was trained on this slide under another name"

@@ -13,7 +13,7 @@ from histograph.regression.ridge import KernelModel, KernelRidge, inverse_spread
 _MOST_TILES = 16_384
 _MOST_TILES_A_SLIDE = 256
 _GAMMA = 0.5
-_RIDGES = (10.0, 3.0, 3.0, 3.0)  # firmer at first, while many tiles carry the wrong label
+_RIDGES = (10.0, 3.0, 1.0, 1.0, 1.0, 1.0)  # firmer at first, while many tiles carry the wrong label
 _LOOKS_BENIGN = 0.9  # as unremarkable as this share of the tiles of benign slides
 
 

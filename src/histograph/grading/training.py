@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from histograph.arrays import Integers
+from histograph.cohort.names import patient_keys
 from histograph.cohort.splits import assign_folds
 from histograph.errors import UsageError
 from histograph.grading.crossvalidation import HeldOut, hold_out_each
@@ -51,8 +52,9 @@ def train_grader(dataset: Dataset, settings: Settings, folds: int, seed: int, by
 
     trained_on = TrainedOn(
         [slide.id for slide in dataset.slides],
-        sorted({slide.case.patient for slide in dataset.slides if slide.case.patient}),
+        sorted({key for slide in dataset.slides for key in patient_keys(slide.id, slide.case.patient)}),
         [fingerprint for slide in dataset.slides for fingerprint in slide.fingerprints],
+        *dataset.columns,
     )
     rule = mean_rule([fit.rule for fit in held_out.fitted])
     card = ModelCard(dataset.classes, dataset.recipe, settings, rule, trained_on)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from histograph.arrays import Floats, Integers
 from histograph.cohort.labels import Case
-from histograph.cohort.splits import group_by_shared_keys, patient_keys
+from histograph.cohort.names import patient_keys
+from histograph.cohort.splits import group_by_shared_keys
 from histograph.cohort.tables import column_key
 from histograph.features.bag import Bag
 from histograph.features.recipe import Recipe, shared_recipe
@@ -56,7 +57,9 @@ class Collection:
     @cached_property
     def examples(self) -> Examples:
         specimens = self.specimens
-        groups = group_by_shared_keys([each.fingerprints + patient_keys(each.case.patient) for each in specimens])
+        groups = group_by_shared_keys(
+            [each.fingerprints + patient_keys(each.id, each.case.patient) for each in specimens]
+        )
         return Examples(
             stack_descriptors([each.descriptor for each in specimens]),
             [each.case.label for each in specimens],

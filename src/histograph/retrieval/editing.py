@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from histograph.cohort.labels import Case
+from histograph.cohort.names import patient_in_name
 from histograph.errors import InputError
 from histograph.features.bag import Bag
+from histograph.features.source import Source
 from histograph.progress import log
 from histograph.retrieval.items import LEVELS, Items, annotate, is_image, items_of
 from histograph.retrieval.levels import Level, index_file
 from histograph.retrieval.methods import DEFAULT
-from histograph.retrieval.selection import FEWEST_TO_FIT
 from histograph.retrieval.store import Entry, Store, StoredCase, open_store
 from histograph.slides.outlines import read_outlines
 from histograph.storage import exclusive_folder, hash_file
@@ -31,7 +32,7 @@ class Editor:
             self.store.set_recipe(bag.recipe)
         bag.recipe.require(self.store.recipe or bag.recipe, str(bag.source.path if bag.source else bag.path))
         fingerprint = bag.fingerprints[-1]
-        if known := self.find(bag.id, fingerprint, bag.path):
+        if known := self.find(bag.id, bag.path, fingerprint, bag.source):
             return self.revise(known, bag.id, case, annotations)
         entry = Entry(
             bag.id, case.label, case.patient, case.other_columns, is_image(bag), fingerprint, bag.source, bag.bounds
@@ -39,13 +40,16 @@ class Editor:
         self._insert(entry, items_of(bag), annotations)
         return "added"
 
-    def find(self, name: str, fingerprint: str, path: Path) -> StoredCase | None:
+    def find(self, name: str, path: Path, fingerprint: str, source: Source | None) -> StoredCase | None:
         """The case with this content. Another file under the same id is refused, never replaced."""
         known = self.store.case_with(fingerprint)
         if known is None and self.store.case_called(name):
             raise InputError(
                 path, f"the archive holds a different file called {name}", "Rename it, or `index remove` that one"
             )
+        stored = known.entry.source if known else None
+        if stored and source and (source.declared_mpp or source.mask_sha256) and not source.gives_same_tiles(stored):
+            raise InputError(path, "is archived with another --slide-mpp or --mask", "`index remove` it first")
         return known
 
     def revise(
@@ -56,11 +60,13 @@ class Editor:
         if name.casefold() != old.id.casefold():
             log.warning("%s is a copy of %s, which is archived already", name, old.id)
             return "unchanged"
+        # Only a table overrules what is stored. What a name or folder suggests merely fills a gap.
+        patient_is_given = case.patient not in (None, patient_in_name(name))
         entry = replace(
             old,
-            label=case.label or old.label,
-            patient=case.patient or old.patient,
-            metadata=old.metadata | case.other_columns,
+            label=case.label if case.label and (case.row or not old.label) else old.label,
+            patient=case.patient if patient_is_given else old.patient or case.patient,
+            metadata=old.metadata | case.other_columns if case.row else case.other_columns | old.metadata,
         )
         if path and old.source and not Path(old.source.path).exists():
             entry = replace(entry, source=replace(old.source, path=str(path.absolute())))
@@ -105,7 +111,7 @@ class Editor:
             count, level = store.count_items(name), Level.load(store, name)
             if not count:
                 store.drop_level(name)
-            elif self._refit or level is None or (level.card.fitted_on < FEWEST_TO_FIT and added):
+            elif self._refit or level is None or (level.card.provisional and added):
                 log.info("Fitting the search over %d %ss", count, name)
                 Level.fit(store, name, store.setting("method") or DEFAULT)
             else:

@@ -65,6 +65,7 @@ class Embedding(nn.Module):
     def __init__(self, method: Method, centre: Tensor, scale: Tensor, whitening: Whitening) -> None:
         super().__init__()
         self.method, self.whitening = method, whitening
+        self.fine_whitening = Whitening.none(scale.shape[1])
         self.encoders = nn.ModuleList()
         self.classifier: KernelModel | None = None
         self.classes: list[str] = []
@@ -84,6 +85,10 @@ class Embedding(nn.Module):
         shares = torch.tensor([1 - _WHOLE_IMAGE_SHARE, _WHOLE_IMAGE_SHARE])[: len(self.centre), None]
         return functional.normalize((self.whitening(self.standardised(descriptors)) * shares.sqrt()).flatten(1))
 
+    def fine_features(self, descriptors: Tensor) -> Tensor:
+        """With the label carrying the broad differences between cases, these can spend themselves on the rest."""
+        return functional.normalize(self.fine_whitening(self.standardised(descriptors)).flatten(1))
+
     def encoder_input(self, features: Tensor) -> Tensor:
         """Unit-length features are scaled up so that each has about unit variance."""
         return features if self.method.features == "raw" else features * features.shape[1] ** 0.5
@@ -102,7 +107,7 @@ class Embedding(nn.Module):
             if labels is not None:
                 known = self.one_hot(labels)
                 scores = torch.where(known.any(dim=1, keepdim=True), known, scores)
-            parts.append(method.label_weight * scores)
+            parts = [self.fine_features(descriptors), method.label_weight * scores]
         return torch.cat(parts, dim=1)
 
     def one_hot(self, labels: Sequence[str | None]) -> Tensor:
@@ -132,6 +137,7 @@ class Embedding(nn.Module):
                     GraphEncoder(width, anchors, method.autoencoder) for _ in range(method.ensemble)
                 )
         if classes:
+            embedding.fine_whitening = Whitening(**under(tensors, "fine_whitening"))
             embedding.classes, embedding.classifier = classes, KernelModel(**under(tensors, "classifier"))
         embedding.load_state_dict(tensors)
         return embedding.eval().requires_grad_(False)
@@ -154,6 +160,11 @@ def fit_embedding(examples: Examples, method: Method, seed: int = 0) -> Embeddin
                 embedding.encoders.append(train_autoencoder(x, method.autoencoder, seed * 100 + member, bar.update))
     if method.label_weight:
         _fit_classifier(embedding, features, examples)
+    if embedding.classifier is not None:
+        spreads = (variation, embedding.standardised(descriptors).flatten(0, 1))
+        embedding.fine_whitening = Whitening.against(
+            torch.cat([each / each.norm().clamp_min(1e-12) for each in spreads])
+        )
     return embedding.eval()
 
 

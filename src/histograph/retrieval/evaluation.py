@@ -14,9 +14,7 @@ from histograph.retrieval.collection import Collection
 from histograph.retrieval.embedding import Embedding, Examples, fit_embedding
 from histograph.retrieval.methods import WITHOUT_LABELS, find_method
 from histograph.retrieval.metrics import average_precision, interval, majority_vote
-from histograph.retrieval.selection import choose_method, hits_in, label_numbers
-
-_FEWEST_PATIENTS = 6
+from histograph.retrieval.selection import FEWEST_PATIENTS, choose_method, hits_in, label_numbers
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ def scorable(collections: list[Collection], protocol: Protocol) -> list[Collecti
     kept, problem = [], ""
     for each in collections:
         units = len(set(each.examples.groups)) if protocol.split == "patient" else len(each.specimens)
-        if units >= max(protocol.parts, _FEWEST_PATIENTS) and each.labels.max() > 0:
+        if units >= max(protocol.parts, FEWEST_PATIENTS) and each.labels.max() > 0:
             kept.append(each)
         else:
             problem = f"{units} {protocol.split}s in {each.labels.max() + 1} classes are too few for {protocol}"

@@ -83,7 +83,7 @@ class VectorIndex:
             bits = np.packbits(allowed, bitorder="little")
             parameters.sel = selector = faiss.IDSelectorBitmap(bits)  # noqa: F841  Faiss keeps no reference
             if not self.is_exact:  # a filter thins every cell, so more of them hold the nearest
-                share = max(np.count_nonzero(allowed), 1) / len(allowed)
+                share = max(int(np.count_nonzero(allowed)), 1) / len(allowed)
                 parameters.nprobe = min(round(parameters.nprobe / share**2), self._index.nlist)
         found = self._index.search(vector[None], count, params=parameters)[1][0]
         if not self.is_exact and found[-1] < 0:

@@ -92,7 +92,7 @@ def annotate(items: Items, outlines: list[Outline], bounds: Box | None) -> Items
     labels: list[str | None] = [None] * len(corners)
     # Smaller annotations come last and win, as a gland drawn inside a larger area should.
     masks = {
-        name: fill_outlines((o for o in outlines if o.label == name), (size[0] * cell, size[1] * cell), size)
+        name: fill_outlines((o for o in outlines if o.label == name), Box(0, 0, size[0] * cell, size[1] * cell), size)
         for name in sorted({outline.label for outline in outlines if outline.label})
     }
     for name in sorted(masks, key=lambda name: -masks[name].sum()):

@@ -16,7 +16,7 @@ from histograph.retrieval.embedding import Embedding, Examples, fit_embedding
 from histograph.retrieval.index import VectorIndex
 from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.methods import DEFAULT, WITHOUT_LABELS, Method, find_method
-from histograph.retrieval.selection import FEWEST_TO_FIT, Choice, choose_method
+from histograph.retrieval.selection import FEWEST_PATIENTS, FEWEST_TO_FIT, Choice, choose_method
 from histograph.retrieval.store import Store
 
 _MOST_EXAMPLES = 16_384
@@ -33,6 +33,8 @@ class LevelCard:
     classes: list[str]
     fitted_on: int
     """How many items the level had at the time."""
+    provisional: bool
+    """Fitted on so few items or patients that the next addition fits it again."""
     closest_at_most: float | None
     """A query further than this from its first hit has no close match."""
 
@@ -60,8 +62,14 @@ class Level:
         asked, fallback = (DEFAULT, "standardised") if name == "tile" else (method, WITHOUT_LABELS)
         choice = choose_method(examples, asked, fallback)
         embedding = fit_embedding(examples, find_method(choice.method))
+        provisional = len(numbers) < FEWEST_TO_FIT or len(set(examples.groups)) < FEWEST_PATIENTS
         card = LevelCard(
-            choice, embedding.method, embedding.classes, len(numbers), _usual_unlikeness(embedding, examples)
+            choice,
+            embedding.method,
+            embedding.classes,
+            len(numbers),
+            provisional,
+            _usual_unlikeness(embedding, examples),
         )
         level = cls(store, name, card, embedding, "")
         level._commit(VectorIndex.build(store, embedding, numbers))

@@ -19,7 +19,7 @@ class Method:
     code_weight: float | None = None
     """If given, the features stay in the embedding, and the autoencoder's code joins them at this length."""
     label_weight: float = 0.0
-    """The length at which a known or predicted class joins the embedding."""
+    """The length at which a known or predicted class joins the features, which are then whitened further."""
 
 
 _PLAIN = Architecture(layer="convolution", variational=False, adversarial=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from histograph.arrays import Floats, Mask
 from histograph.cohort.classes import class_key
+from histograph.cohort.names import patient_keys
 from histograph.cohort.tables import column_key
 from histograph.errors import InputError, UsageError
 from histograph.features.source import Source
@@ -60,6 +61,7 @@ class Query:
     """Its own file is left out if it is archived, and so is that file's patient."""
     box: Box | None = None
     source: Source | None = None
+    include_own: bool = False
 
 
 class Searcher:
@@ -84,7 +86,7 @@ class Searcher:
         """The `k` nearest items, each from another case. A patient's slides count as one case."""
         k, (level, allowed) = self.k, self._level(name)
         vector = level.embedding.embed(query.descriptor[None])[0]
-        allowed = self._without(allowed, self._own_cases(query))
+        allowed = allowed if query.include_own else self._without(allowed, self._own_cases(query))
         found: dict[object, tuple[StoredItem, StoredCase]] = {}
         while len(found) < k:
             numbers = level.index.search(vector, 2 * k, allowed).tolist()
@@ -125,9 +127,12 @@ class Searcher:
 
     def _own_cases(self, query: Query) -> list[StoredCase]:
         itself = self.store.case_with(query.fingerprint) if query.fingerprint else None
-        patients = {query.patient, itself.entry.patient if itself else None}
-        related = [case for patient in patients if patient for case in self.store.cases_of(patient)]
-        return [*related, itself] if itself else related
+        cases = [itself] if itself else []
+        keys = patient_keys(query.name, query.patient)
+        for _ in range(2):  # a case found by one name of its patient gives away the other
+            keys += [key for case in cases for key in patient_keys(case.entry.id, case.entry.patient)]
+            cases += [case for key in set(keys) for case in self.store.cases_of(key)]
+        return cases
 
     def _without(self, allowed: Mask | None, cases: Iterable[StoredCase]) -> Mask | None:
         ranges = [case.items for case in cases]

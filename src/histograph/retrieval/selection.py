@@ -18,7 +18,7 @@ FEWEST_TO_FIT = 20
 _FOLDS = 4
 _MOST_VALIDATED = 4096
 _ENOUGH_QUERIES = 500
-_FEWEST_PATIENTS = 6
+FEWEST_PATIENTS = 6
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Choice:
     method: str
     reason: str
     scores: dict[str, Score] = field(default_factory=dict)
-    """Each candidate on validation, at k = 5."""
+    """Each candidate on validation, at k = 5, averaged over patients."""
 
 
 def label_numbers(labels: list[str | None]) -> Integers:
@@ -56,7 +56,7 @@ def choose_method(
         return Choice("nearest", f"fewer than {FEWEST_TO_FIT} items to learn from")
     labels = label_numbers(examples.labels)
     rows = np.flatnonzero(labels >= 0)
-    if len(rows) < FEWEST_TO_FIT or labels.max() < 1 or len(set(examples.groups[rows])) < _FEWEST_PATIENTS:
+    if len(rows) < FEWEST_TO_FIT or labels.max() < 1 or len(set(examples.groups[rows])) < FEWEST_PATIENTS:
         return Choice(fallback, "too few labelled patients or classes to compare methods")
 
     if validation is None:
@@ -88,4 +88,9 @@ def _validate(
         found = labels[seen][hits_in(embedding, archived, examples.descriptors[tested], options.HITS)]
         precisions.append(average_precision(labels[tested], found))
         votes.append(majority_vote(labels[tested], found))
-    return Score(float(np.concatenate(precisions).mean()), float(np.concatenate(votes).mean()))
+    # Patients count the same, or one with many images would decide.
+    _, patient, images = np.unique(
+        examples.groups[np.concatenate([tested for _, tested in splits])], return_inverse=True, return_counts=True
+    )
+    weights = 1 / images[patient]
+    return Score(*(float(np.average(np.concatenate(each), weights=weights)) for each in (precisions, votes)))

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from histograph.arrays import Floats
+from histograph.cohort.names import patient_keys
 from histograph.errors import InputError
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
@@ -26,10 +27,11 @@ RECORD_FILE = "archive.sqlite"
 _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     """CREATE TABLE cases (
-        number INTEGER PRIMARY KEY, id_key TEXT UNIQUE NOT NULL, patient_key TEXT,
+        number INTEGER PRIMARY KEY, id_key TEXT UNIQUE NOT NULL, patient_key TEXT, other_patient_key TEXT,
         fingerprint TEXT UNIQUE NOT NULL, first_item INTEGER NOT NULL, last_item INTEGER NOT NULL,
         description TEXT NOT NULL)""",
     "CREATE INDEX cases_by_patient ON cases (patient_key)",
+    "CREATE INDEX cases_by_other_patient ON cases (other_patient_key)",
     """CREATE TABLE items (
         number INTEGER PRIMARY KEY AUTOINCREMENT, case_number INTEGER NOT NULL, level TEXT NOT NULL,
         x INTEGER, y INTEGER, width INTEGER, height INTEGER, label TEXT, features BLOB NOT NULL)""",
@@ -109,7 +111,7 @@ class Store:
         return next(self._cases("fingerprint = ?", fingerprint), None)
 
     def cases_of(self, patient: str) -> list[StoredCase]:
-        return list(self._cases("patient_key = ?", patient.casefold()))
+        return list(self._cases("patient_key = ? OR other_patient_key = ?", patient.casefold(), patient.casefold()))
 
     def _cases(self, condition: str, *values: object) -> Iterator[StoredCase]:
         query = f"SELECT number, first_item, last_item, description FROM cases WHERE {condition} ORDER BY number"
@@ -123,10 +125,11 @@ class Store:
     def insert(self, entry: Entry, parts: Sequence[Items]) -> None:
         first = self.last_item() + 1
         last = first + sum(len(part.descriptors) for part in parts) - 1
-        keys = (entry.id.casefold(), entry.patient and entry.patient.casefold(), entry.fingerprint)
+        patients = [*patient_keys(entry.id, entry.patient), None, None][:2]
+        keys = (entry.id.casefold(), *patients, entry.fingerprint)
         description = _ENTRY.dump_json(entry).decode()
         number = self._sql(
-            "INSERT INTO cases VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*keys, first, last, description)
+            "INSERT INTO cases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (*keys, first, last, description)
         ).lastrowid
         for part in parts:
             boxes: Any = repeat([None] * 4) if part.boxes is None else part.boxes.tolist()

@@ -10,7 +10,7 @@ from histograph.arrays import Mask
 from histograph.errors import InputError
 from histograph.slides.image_slide import open_image
 from histograph.slides.outlines import OUTLINE_SUFFIXES, fill_outlines, read_outlines
-from histograph.slides.slide import Slide
+from histograph.slides.slide import Box, Slide
 
 _SUFFIXES = (*OUTLINE_SUFFIXES, ".png", ".tif", ".tiff")
 
@@ -34,7 +34,8 @@ def read_mask(path: Path, slide: Slide, shape: tuple[int, int]) -> Mask:
     """The mask over the slide's scanned part, resampled to `shape` (rows, columns)."""
     size = (shape[1], shape[0])
     if path.suffix.lower() in OUTLINE_SUFFIXES:
-        return fill_outlines(read_outlines(path), (slide.bounds.width, slide.bounds.height), size)
+        x, y, width, height = slide.bounds
+        return fill_outlines(read_outlines(path), Box(x - slide.scanned.x, y - slide.scanned.y, width, height), size)
     try:
         return np.asarray(_fit_picture(path, slide, size)) > 127
     except (OSError, ValueError, openslide.OpenSlideError) as error:
@@ -48,10 +49,7 @@ def read_mask(path: Path, slide: Slide, shape: tuple[int, int]) -> Mask:
 def _fit_picture(path: Path, slide: Slide, size: tuple[int, int]) -> Image.Image:
     """Any value but zero is tissue, so label masks work. The picture spans the slide or its scanned part."""
     inside = _nonzero(path, size)
-    for x, y, width, height in (
-        slide.bounds._replace(x=0, y=0, width=slide.size[0], height=slide.size[1]),
-        slide.bounds,
-    ):
+    for x, y, width, height in (Box(0, 0, *slide.size), slide.scanned):
         scale_x, scale_y = inside.width / width, inside.height / height
         if abs(scale_x - scale_y) <= 0.02 * scale_x + 1 / min(width, height):
             left, top = (slide.bounds.x - x) * scale_x, (slide.bounds.y - y) * scale_y

@@ -1,6 +1,10 @@
 """Choosing the reader for a file, and knowing which files make up one slide."""
 
+import functools
 import math
+import os
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import openslide
@@ -42,12 +46,19 @@ def slide_files(path: Path) -> list[Path]:
     if suffix == ".mrxs":
         return [path, *sorted(file for file in path.with_suffix("").glob("*") if file.is_file())]
     if suffix in (".vms", ".vmu"):
-        parts = (file for file in path.parent.iterdir() if file.name.startswith(path.stem) and file.is_file())
-        return sorted(parts)
-    if suffix == ".dcm" and (series := _dicom_series(path)):
-        siblings = (file for file in path.parent.iterdir() if file.suffix.lower() == ".dcm")
-        return sorted(file for file in siblings if _dicom_series(file) == series)
+        listed = (line.partition(b"=")[2].strip() for line in path.read_bytes().splitlines())
+        names = set(map(os.fsdecode, listed))
+        return [path, *sorted(file for file in path.parent.iterdir() if file.name in names and file != path)]
+    if suffix == ".dcm":
+        return next((files for files in _dicom_series(path.parent) if path in files), [path])
     return [path]
+
+
+def name_of(path: Path) -> str:
+    """A DICOM series that has a folder to itself goes by the folder's name: its files' names mean little."""
+    if path.suffix.lower() == ".dcm" and len(series := _dicom_series(path.parent)) == 1 and len(series[0]) > 1:
+        return path.absolute().parent.name
+    return path.name
 
 
 def one_file_per_slide(files: list[Path]) -> list[Path]:
@@ -59,9 +70,15 @@ def one_file_per_slide(files: list[Path]) -> list[Path]:
     return [file for file in files if file not in parts]
 
 
-def _dicom_series(path: Path) -> str | None:
-    try:
-        with openslide.OpenSlide(path) as slide:
-            return slide.properties.get("dicom.SeriesInstanceUID")
-    except openslide.OpenSlideError:
-        return None
+def _dicom_series(folder: Path) -> list[list[Path]]:
+    files = sorted(file for file in folder.iterdir() if file.suffix.lower() == ".dcm" and file.is_file())
+    return _group_by_series(tuple((file, file.stat().st_mtime_ns) for file in files))
+
+
+@functools.lru_cache(64)
+def _group_by_series(files: tuple[tuple[Path, int], ...]) -> list[list[Path]]:
+    series = defaultdict(list)
+    for file, _ in files:
+        with suppress(openslide.OpenSlideError), openslide.OpenSlide(file) as slide:
+            series[slide.properties.get("dicom.SeriesInstanceUID", file.name)].append(file)
+    return list(series.values())

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from histograph.arrays import Floats, Mask
 from histograph.errors import InputError
+from histograph.slides.slide import Box
 
 OUTLINE_SUFFIXES = (".geojson", ".json")
 
@@ -32,11 +33,11 @@ def read_outlines(path: Path) -> list[Outline]:
     return outlines
 
 
-def fill_outlines(outlines: Iterable[Outline], extent: tuple[int, int], size: tuple[int, int]) -> Mask:
-    """True inside any outline, on a picture of `size` that spans `extent` (both width, height)."""
+def fill_outlines(outlines: Iterable[Outline], extent: Box, size: tuple[int, int]) -> Mask:
+    """True inside any outline, on a picture of `size` (width, height) that shows `extent`."""
     canvas = Image.new("L", size)
     for outline in outlines:
-        rings = [ring * np.divide(size, extent) - 0.5 for ring in outline.rings]
+        rings = [(ring - extent[:2]) * np.divide(size, extent[2:]) - 0.5 for ring in outline.rings]
         corner = np.clip(rings[0].min(axis=0), 0, size).astype(int)
         far_corner = np.clip(rings[0].max(axis=0) + 2, 0, size).astype(int)
         # Drawn apart, so that one polygon's hole does not erase another polygon.

@@ -39,6 +39,7 @@ class Slide(ABC):
     objective_power: float | None = None
     is_plain: bool = False
     """A photograph of one field rather than a scan."""
+    _before_narrowing: Box | None = None
 
     @abstractmethod
     def _read_level(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
@@ -87,6 +88,11 @@ class Slide(ABC):
         needed = 4 * (self.bounds.width / scale + source_tile_margin) * (height_level0 / scale + source_tile_margin)
         self._set_cache(min(int(needed), DECODED_CACHE_LIMIT_BYTES))
 
+    @property
+    def scanned(self) -> Box:
+        """`bounds` before any narrowing, which is what masks refer to."""
+        return self._before_narrowing or self.bounds
+
     def narrow_to(self, region: Box) -> None:
         """From now on, treat `region` as all that was scanned."""
         left, top = max(region.x, self.bounds.x), max(region.y, self.bounds.y)
@@ -95,6 +101,7 @@ class Slide(ABC):
         if right <= left or bottom <= top:
             cause = f"the region lies outside its {self.size[0]} × {self.size[1]} px"
             raise InputError(self.path, cause, "Give --region X,Y,W,H in level-0 pixels")
+        self._before_narrowing = self.scanned
         self.bounds = Box(left, top, right - left, bottom - top)
 
     def __enter__(self) -> Self:

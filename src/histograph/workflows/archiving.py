@@ -10,20 +10,23 @@ from histograph import options
 from histograph.cohort.diagnoses import find_diagnoses
 from histograph.cohort.labels import read_labels
 from histograph.discovery import is_feature_file, slide_id
-from histograph.errors import Failure, InputError, UsageError
+from histograph.errors import Failure, InputError, UsageError, name_a_few
 from histograph.features.bag import Bag
 from histograph.features.extractor import copy_calibration
 from histograph.features.recipe import Declaration, Recipe
 from histograph.features.source import Source
 from histograph.options import Inputs, Precision, RuntimeName, StrPath
+from histograph.progress import log
 from histograph.retrieval.editing import Editor, edit_archive
 from histograph.retrieval.items import LEVELS
 from histograph.retrieval.levels import Level
 from histograph.retrieval.methods import DEFAULT, find_method
 from histograph.retrieval.selection import Choice
-from histograph.retrieval.store import open_store
+from histograph.retrieval.store import StoredCase, open_store
+from histograph.slides.masks import find_mask
 from histograph.slides.outlines import OUTLINE_SUFFIXES
-from histograph.workflows.inputs import RecipeFollower, gather
+from histograph.workflows.gathering import gather
+from histograph.workflows.inputs import RecipeFollower
 
 _INCOMING = ".incoming"
 
@@ -95,14 +98,11 @@ def index_add(
     """
     folder = Path(archive)
     _check_method(method)
-    table = read_labels(Path(labels), label_column, patient_column) if labels is not None else None
-    files, failures = gather(inputs)
+    files, failures = gather(inputs, class_folders=labels is None)
+    table = read_labels(Path(labels), label_column, patient_column, None, files) if labels is not None else None
+    outlines = _match_annotations(Path(annotations), list(files)) if annotations is not None else {}
     result = Changes(folder, failures=failures)
     asked = {"mpp": mpp, "tile_px": tile, "views": views, "whole_image_only": whole_image_only}
-    if annotations is not None and not (
-        Path(annotations).is_dir() or (Path(annotations).is_file() and len(files) == 1)
-    ):
-        raise UsageError(f"--annotations {annotations} must be a folder of <id>.geojson files, or one slide's file.")
 
     with edit_archive(folder) as editor:
         stored = editor.store.recipe
@@ -128,19 +128,19 @@ def index_add(
             precision=precision,
             binding=bool(stored),
         )
-        known_labels = {case.entry.label for case in editor.store.cases()} if table is None else ()
+        known_labels = {case.entry.label for case in editor.store.cases()} - {""} if table is None else ()
         cases = find_diagnoses(files, table, known_labels)
 
         def add(bag: Bag) -> None:
             if (calibration := bag.recipe.calibration) and editor.store.recipe is None:
                 copy_calibration(calibration, [bag.path.parent], folder)
-            getattr(result, editor.add(bag, cases[bag.id], _annotations_of(annotations, bag.id))).append(bag.id)
+            getattr(result, editor.add(bag, cases[bag.id], outlines.get(bag.id))).append(bag.id)
 
         new = {}
         for name, path in files.items():
             try:
-                if not is_feature_file(path) and (known := editor.find(name, _content_hash(editor, name, path), path)):
-                    outcome = editor.revise(known, name, cases[name], _annotations_of(annotations, name), path)
+                if not is_feature_file(path) and (known := _archived(editor, name, path, follower)):
+                    outcome = editor.revise(known, name, cases[name], outlines.get(name), path)
                     getattr(result, outcome).append(name)
                 else:
                     new[name] = path
@@ -208,13 +208,23 @@ def _check_method(method: str | None) -> None:
         find_method(str(method))
 
 
-def _content_hash(editor: Editor, name: str, path: Path) -> str:
+def _archived(editor: Editor, name: str, path: Path, follower: RecipeFollower) -> StoredCase | None:
+    """The case that a slide already is, found without encoding it."""
     namesake = editor.store.case_called(name)
-    return Source.of(path, known=namesake.entry.source if namesake else None).sha256
+    mask = find_mask(Path(follower.mask), name) if follower.mask else None
+    source = Source.of(path, follower.slide_mpp, mask, known=namesake.entry.source if namesake else None)
+    return editor.find(name, path, source.sha256, source)
 
 
-def _annotations_of(annotations: StrPath | None, name: str) -> Path | None:
-    if annotations is None:
-        return None
-    places = [Path(annotations), *(Path(annotations, name + suffix) for suffix in OUTLINE_SUFFIXES)]
-    return next((place for place in places if place.is_file()), None)
+def _match_annotations(annotations: Path, names: list[str]) -> dict[str, Path]:
+    if annotations.is_file() and len(names) == 1:
+        return {names[0]: annotations}
+    if not annotations.is_dir():
+        raise UsageError(f"--annotations {annotations} must be a folder of <id>.geojson files, or one slide's file.")
+    files = {
+        slide_id(f.stem).casefold(): f for f in sorted(annotations.iterdir()) if f.suffix.lower() in OUTLINE_SUFFIXES
+    }
+    matched = {name: files.pop(name.casefold()) for name in names if name.casefold() in files}
+    if files:
+        log.warning("%d annotation files match no input: %s", len(files), name_a_few([f.name for f in files.values()]))
+    return matched

@@ -7,7 +7,8 @@ import numpy as np
 
 from histograph.cohort.classes import Classes
 from histograph.cohort.labels import read_labels
-from histograph.cohort.splits import group_by_shared_keys, patient_keys
+from histograph.cohort.names import patient_keys
+from histograph.cohort.splits import group_by_shared_keys
 from histograph.errors import Failure, HistographError, InputError
 from histograph.features.bag import Bag
 from histograph.features.recipe import Declaration
@@ -17,9 +18,11 @@ from histograph.grading.metrics import Metrics, measure
 from histograph.grading.overlap import TrainingSet
 from histograph.grading.sites import UNKNOWN_SITE, measure_by_site
 from histograph.options import Inputs, RuntimeName, StrPath
+from histograph.progress import log
 from histograph.reports.grades import Prediction, write_metrics, write_predictions
 from histograph.storage import exclusive_folder
-from histograph.workflows.inputs import RecipeFollower, gather
+from histograph.workflows.gathering import gather
+from histograph.workflows.inputs import RecipeFollower
 from histograph.workflows.prediction import grade_sample
 
 
@@ -64,8 +67,12 @@ def evaluate(
         grader.card.recipe, Path(model), Declaration(encoder, mpp), slide_mpp, mask, weights, runtime
     )
     files, failures = gather(inputs)
-    matching = read_labels(Path(labels), label_column, patient_column, site_column).match(files)
+    trained_on = grader.card.trained_on
+    usual = trained_on.label_column, trained_on.patient_column
+    matching = read_labels(Path(labels), label_column, patient_column, site_column, files, usual).match(files)
     matching.log_leftovers()
+    if trained_on.patients and (anonymous := sum(case.patient is None for case in matching.cases.values())):
+        log.warning("%d slides have no patient id, so they cannot be checked against the training patients", anonymous)
 
     countable = {}
     for name, case in matching.cases.items():
@@ -82,7 +89,7 @@ def evaluate(
         patient, fingerprints = matching.cases[bag.id].patient, bag.fingerprints
         training.refuse_if_seen(str(files[bag.id]), bag.id, patient, fingerprints)
         sample = Sample(bag.features, bag.coords, bag.whole_image)
-        return grade_sample(grader, bag.id, sample), fingerprints + patient_keys(patient)
+        return grade_sample(grader, bag.id, sample), fingerprints + patient_keys(bag.id, patient)
 
     with exclusive_folder(folder):
         graded, failed = follower.apply(grade, countable, folder / "features", "Grading")

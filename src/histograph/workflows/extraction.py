@@ -10,7 +10,8 @@ from histograph.features.extractor import Tiler, settle_extractor
 from histograph.options import Inputs, Precision, RuntimeName, StrPath
 from histograph.slides.tiling import TilingSettings
 from histograph.storage import exclusive_folder
-from histograph.workflows.inputs import extract_with_previews, gather, optional_path
+from histograph.workflows.gathering import gather
+from histograph.workflows.inputs import extract_with_previews, optional_path
 
 
 def extract(

@@ -1,16 +1,12 @@
-"""From what the user names to feature files, the same way for every command."""
+"""From slides to the features that a model or archive needs, the same way for every command."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from histograph import options
 from histograph.discovery import (
-    FEATURE_SUFFIXES,
-    SLIDE_SUFFIXES,
-    by_id,
-    find_files,
     generated_folder,
     is_feature_file,
 )
@@ -21,10 +17,9 @@ from histograph.features.extraction import Extraction, extract_slides
 from histograph.features.extractor import Extractor, Tiler, calibration_name, settle_extractor
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration, Recipe
-from histograph.options import Inputs, Precision, RuntimeName, StrPath
+from histograph.options import Precision, RuntimeName, StrPath
 from histograph.progress import progress_bar
 from histograph.reports.preview import write_preview
-from histograph.slides.opening import one_file_per_slide
 from histograph.slides.slide import Box
 from histograph.slides.tiling import Tiling, TilingSettings
 
@@ -33,15 +28,6 @@ T = TypeVar("T")
 
 def optional_path(path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
-
-
-def gather(
-    inputs: Inputs, suffixes: tuple[str, ...] = SLIDE_SUFFIXES + FEATURE_SUFFIXES
-) -> tuple[dict[str, Path], list[Failure]]:
-    """Each slide's one file, by id."""
-    files, missing = find_files(inputs, suffixes)
-    found, clashes = by_id(one_file_per_slide(files))
-    return found, missing + clashes
 
 
 def extract_with_previews(
@@ -79,7 +65,8 @@ class RecipeFollower:
         with progress_bar(doing, len(ready), "slides") as bar:
             for name, path in ready.items():
                 try:
-                    bag = read_bag(path, self.declared)
+                    # A declaration is about feature files: it says nothing of a slide's own pixels.
+                    bag = replace(read_bag(path, self.declared if is_feature_file(files[name]) else None), id=name)
                     if self.binding:
                         bag.recipe.require(self.recipe, str(files[name]))
                     results.append(use(bag))

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from histograph.cohort.names import patient_in_name
 from histograph.discovery import generated_folder
 from histograph.errors import Failure, UsageError
 from histograph.features.bag import Bag
@@ -21,7 +20,8 @@ from histograph.retrieval.searching import Answer, Query, Searcher
 from histograph.retrieval.store import open_store
 from histograph.slides.slide import Box
 from histograph.storage import exclusive_folder
-from histograph.workflows.inputs import RecipeFollower, gather
+from histograph.workflows.gathering import gather
+from histograph.workflows.inputs import RecipeFollower
 
 _DRIVING_TILES = 3
 _SIMILAR = 3
@@ -121,7 +121,7 @@ def _find_similar(searcher: Searcher, bag: Bag, evidence: Evidence, folder: Path
     answers = []
     for tile in (-evidence.influence).argsort(kind="stable")[:_DRIVING_TILES]:
         box = None if boxes is None else Box(*boxes[tile].tolist())
-        query = Query(bag.id, bag.features[tile, None], patient_in_name(bag.id), fingerprint, box, bag.source)
+        query = Query(bag.id, bag.features[tile, None], None, fingerprint, box, bag.source)
         answers.append(searcher.search(query, level))
     write_gallery([cards_of(answer) for answer in answers], generated_folder(folder / "similar") / f"{bag.id}.png")
     return answers

@@ -32,7 +32,8 @@ from histograph.retrieval.evaluation import (
 )
 from histograph.retrieval.methods import DEFAULT, PUBLISHED, find_method
 from histograph.storage import exclusive_folder
-from histograph.workflows.inputs import RecipeFollower, gather
+from histograph.workflows.gathering import gather
+from histograph.workflows.inputs import RecipeFollower
 
 _BREAKHIS_NEIGHBOURS = 25
 _GALLERY_QUERIES = 5
@@ -95,8 +96,10 @@ def index_evaluate(
     methods, encoders = ([each] if isinstance(each, str) else list(dict.fromkeys(each)) for each in (method, encoder))
     for name in set(methods) - {DEFAULT}:
         find_method(name)
-    files, failures = gather(inputs)
-    cases = find_diagnoses(files, read_labels(Path(labels), label_column, patient_column) if labels else None)
+    files, failures = gather(inputs, class_folders=labels is None)
+    cases = find_diagnoses(
+        files, read_labels(Path(labels), label_column, patient_column, None, files) if labels else None
+    )
     files = {name: path for name, path in files.items() if cases[name].label}
     if not files:
         raise HistographError("No image has a label. Give --labels, or put each class in a folder of its own.")

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from histograph import options
-from histograph.cohort.names import patient_in_name
 from histograph.discovery import is_feature_file
 from histograph.errors import Failure, InputError, UsageError
 from histograph.features.bag import Bag
@@ -20,7 +19,8 @@ from histograph.retrieval.items import ItemLevel, describe, is_image, tile_boxes
 from histograph.retrieval.searching import Answer, Query, Searcher
 from histograph.retrieval.store import open_store
 from histograph.slides.slide import Box
-from histograph.workflows.inputs import RecipeFollower, gather
+from histograph.workflows.gathering import gather
+from histograph.workflows.inputs import RecipeFollower
 
 
 @dataclass(frozen=True)
@@ -71,20 +71,16 @@ def search(
     conditions = [(name, str(value)) for name, value in (where.items() if isinstance(where, Mapping) else where)]
     with open_store(Path(archive)) as store, tempfile.TemporaryDirectory() as scratch:
         searcher = Searcher(store, k, conditions)
-        files, failures = gather(queries)
+        files, failures = gather(queries, class_folders=True)
         follower = RecipeFollower(
             searcher.recipe, store.folder, Declaration(encoder, mpp), slide_mpp, mask, weights, runtime, box
         )
 
         def answer(bag: Bag) -> Answer:
-            query = Query(
-                bag.id, describe(bag), patient or patient_in_name(bag.id), bag.fingerprints[-1], bag.bounds, bag.source
-            )
+            query = Query(bag.id, describe(bag), patient, bag.fingerprints[-1], bag.bounds, bag.source, include_own)
             if box and is_feature_file(files[bag.id]):
                 bag = _within(bag, box)
                 query = replace(query, descriptor=describe(bag), box=box)
-            if include_own:
-                query = replace(query, patient=None, fingerprint=None)
             wanted = _natural_level(bag, box, searcher) if level == "auto" else level
             return searcher.search(query, searcher.level_for(wanted, exactly=level != "auto"))
 

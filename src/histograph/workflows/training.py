@@ -23,7 +23,7 @@ from histograph.progress import log
 from histograph.reports.grades import Prediction, write_metrics, write_predictions
 from histograph.reports.tables import write_json
 from histograph.storage import exclusive_folder
-from histograph.workflows.inputs import gather
+from histograph.workflows.gathering import gather
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,8 @@ def train(
     if folds < 2 or seed < 0:
         raise UsageError(f"--folds is {folds} and --seed is {seed}. Give 2 or more folds, and a seed of 0 or more.")
     folder = Path(out)
-    table = read_labels(Path(labels), label_column, patient_column, site_column)
     files, failures = gather(features, FEATURE_SUFFIXES)
+    table = read_labels(Path(labels), label_column, patient_column, site_column, files)
     matching = table.match(files)
     cases = matching.cases
     if without_benign:
@@ -99,7 +99,8 @@ def train(
 
     with exclusive_folder(folder):
         slides, recipe, unreadable = load_slides(files, cases, Declaration(encoder, mpp), folder)
-        dataset = Dataset(slides, _classes([slide.case.label for slide in slides], table, class_order), recipe)
+        classes = _classes([slide.case.label for slide in slides], table, class_order)
+        dataset = Dataset(slides, classes, recipe, (table.column, table.patient_column))
         _describe(dataset, table, matching)
         if recipe.calibration:
             copy_calibration(recipe.calibration, {path.parent for path in files.values()}, folder)
