@@ -12,7 +12,7 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("cohort", choices=["bach", "breakhis"])
     parser.add_argument("--method", nargs="+", default=METHODS)
-    parser.add_argument("--seed", type=int, nargs="+", default=[0])
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--encoder", default="dinov2-small")
     parser.add_argument("--views", type=int, help="encode whole images only, averaged over this many views")
     parser.add_argument("--as-published", action="store_true", help="split by image, with queries in the graph")
@@ -25,15 +25,14 @@ def main():
     labels = args.data / "bach" / "labels.csv" if args.cohort == "bach" else None
     protocol = {"split": "image", "transductive": True} if args.as_published else {}
 
-    row("method", "seed", "queries", "mAP@5", "interval", "mMV@5", "interval", "subtype mAP@5", "chosen")
-    for seed in args.seed:
-        for method in args.method:
-            out = args.work / "retrieval" / f"{name}-{method}"
-            (r,) = histograph.index_evaluate(
-                features, out=out, labels=labels, method=[method], seed=seed, **protocol
-            ).results
-            intervals = f"{r.map_low:.2f}–{r.map_high:.2f}", f"{r.mmv_low:.2f}–{r.mmv_high:.2f}"
-            row(method, seed, r.queries, r.map, intervals[0], r.mmv, intervals[1], r.subtype_map or "", r.chosen)
+    row("method", "queries", "mAP@5", "interval", "mMV@5", "interval", "subtype mAP@5", "chosen")
+    for method in args.method:
+        out = args.work / "retrieval" / f"{name}-{method}"
+        (r,) = histograph.index_evaluate(
+            features, out=out, labels=labels, method=[method], seed=args.seed, **protocol
+        ).results
+        intervals = f"{r.map_low:.2f}–{r.map_high:.2f}", f"{r.mmv_low:.2f}–{r.mmv_high:.2f}"
+        row(method, r.queries, r.map, intervals[0], r.mmv, intervals[1], r.subtype_map or "", r.chosen)
 
 
 if __name__ == "__main__":

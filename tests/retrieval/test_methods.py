@@ -160,3 +160,10 @@ def test_a_querys_label_never_helps_it(transductive):
     assert sorted(outcome.queries) == list(range(200))
     seen_everything = np.allclose(outcome.first_embedding.centre, noise.descriptors.mean(axis=0), atol=1e-6)
     assert seen_everything == transductive
+
+
+def test_a_common_class_does_not_attract_uninformative_queries():
+    noise = np.random.default_rng(0).normal(size=(400, 2, 8)).astype(np.float32)
+    cohort = replace(examples(200), descriptors=noise[:200], labels=["a"] * 170 + ["b"] * 30)
+    scores = fit_embedding(cohort, METHODS["labelled"]).embed(noise[200:])[:, -2:]
+    assert scores.mean(axis=0) == pytest.approx([0.5, 0.5], abs=0.05)

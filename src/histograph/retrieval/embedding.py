@@ -184,3 +184,5 @@ def _fit_classifier(embedding: Embedding, features: Tensor, examples: Examples) 
     regression = KernelRidge(features[rows], torch.ones(features.shape[1]), _GAMMA, examples.groups[rows])
     solutions = (regression.solve(targets, ridge) for ridge in _RIDGES)
     embedding.classifier = min(solutions, key=lambda each: float((each.left_out - targets).square().sum())).model
+    # How common a class is in the archive says nothing about the query, so it must not attract hits.
+    embedding.classifier.bias += 1 / len(classes) - targets.mean(dim=0)
