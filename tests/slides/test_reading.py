@@ -171,3 +171,9 @@ def test_a_vms_slide_claims_only_the_files_that_it_lists(tmp_path):
         file.touch()
     files[0].write_bytes(b"[Virtual Microscope Specimen]\r\nImageFile=s1_0.jpg\r\n")
     assert one_file_per_slide(files) == [files[0], *files[2:]]
+
+
+def test_a_tiled_tiff_is_a_scan_even_without_a_pyramid(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tiff", PIXELS, tile=(256, 256))
+    with open_slide(tmp_path / "a.tiff") as slide, pytest.raises(InputError, match="no pixel size"):
+        pixel_size(slide, 0.625, None)

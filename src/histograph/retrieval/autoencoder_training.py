@@ -15,6 +15,7 @@ BLOCK = 4096
 
 DISCRIMINATOR_STEPS = 5
 _FEATURE_WEIGHT = 10.0
+_FEW_ENOUGH_FOR_ALL_PAIRS = 512  # one small matrix product then beats gathering the pairs
 
 
 class Objective(nn.Module):
@@ -39,12 +40,11 @@ class Objective(nn.Module):
 
     def links(self, z: Tensor, neighbours: Tensor, strangers: Tensor) -> Tensor:
         """Cross-entropy of σ(zᵢ·zⱼ): 1 for each edge, and 0 for as many random pairs."""
-        z = self.link_decoder(z)
-        scores = (
-            (z @ z.T).gather(1, torch.cat([neighbours, strangers], dim=1))
-            if len(z) <= 512
-            else ((functional.embedding(torch.cat([neighbours, strangers], dim=1), z) @ z[:, :, None])[..., 0])
-        )
+        z, pairs = self.link_decoder(z), torch.cat([neighbours, strangers], dim=1)
+        if len(z) <= _FEW_ENOUGH_FOR_ALL_PAIRS:
+            scores = (z @ z.T).gather(1, pairs)
+        else:
+            scores = (functional.embedding(pairs, z) @ z[:, :, None])[..., 0]
         edges, others = scores.chunk(2, dim=1)
         return functional.softplus(-edges).mean() + functional.softplus(others).mean()
 

@@ -1,7 +1,6 @@
 """Choosing the reader for a file, and knowing which files make up one slide."""
 
 import functools
-import math
 import os
 from collections import defaultdict
 from contextlib import suppress
@@ -16,8 +15,6 @@ from histograph.slides.openslide_slide import OpenSlideSlide
 from histograph.slides.slide import Slide, damaged
 from histograph.slides.tiff_slide import OmeTiffSlide
 
-_LARGEST_FIELD_PX = 6000 * 6000  # a flat tiled TIFF up to this size is a camera's field, not a scan
-
 
 def open_slide(path: Path) -> Slide:
     """Open a slide or plain image by its content. Raises `InputError` if it cannot be read."""
@@ -27,17 +24,11 @@ def open_slide(path: Path) -> Slide:
             with tifffile.TiffFile(path) as tiff:
                 if tiff.is_ome:
                     return OmeTiffSlide(path)
-                if len(tiff.pages) == 1 and not tiff.pages.first.subifds and _is_field(tiff.pages.first):
-                    return ImageSlide(path)
         return OpenSlideSlide(path) if vendor else ImageSlide(path)
     except InputError:
         raise
     except Exception as error:  # each codec has error types of its own
         raise damaged(path, error) from error
-
-
-def _is_field(page: tifffile.TiffPage) -> bool:
-    return math.prod((page.imagewidth, page.imagelength)) <= _LARGEST_FIELD_PX
 
 
 def slide_files(path: Path) -> list[Path]:

@@ -1,0 +1,64 @@
+"""Options that several commands take."""
+
+from argparse import SUPPRESS, ArgumentParser
+from typing import Any, get_args
+
+from histograph import options
+
+ANY_INPUT = "slides, plain images, feature files, or folders of them"
+
+
+def add_command(commands: Any, name: str, call: str, summary: str) -> ArgumentParser:
+    parser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", argument_default=SUPPRESS)
+    parser.set_defaults(call=call)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    return parser
+
+
+def add_feature_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--mpp", type=float, help=f"the tiles' scale in µm/px (default: {options.MPP})")
+    add("--tile", type=int, metavar="PX", help=f"the tiles' side (default: {options.TILE_PX})")
+    add("--views", type=int, choices=options.VIEWS, help="average over this many flips and turns (default: 1)")
+    add("--whole-image-only", action="store_true", help="shrink each plain image to one tile")
+    add("--precision", choices=get_args(options.Precision), help="(default: auto, the fastest float type)")
+    add_pixel_options(parser)
+
+
+def add_encoder_option(parser: ArgumentParser, **more: Any) -> None:
+    parser.add_argument(
+        "--encoder",
+        metavar="NAME",
+        help=f"one of `histograph encoders`, or a timm or Hugging Face id (default: {options.ENCODER})",
+        **more,
+    )
+
+
+def add_pixel_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--slide-mpp",
+        type=float,
+        metavar="MPP",
+        help="the source's own pixel size in µm; overrides the file's",
+    )
+    add("--mask", metavar="PATH", help="a tissue mask or GeoJSON, or a folder of them named by slide")
+    add("--weights", metavar="FILE", help="a local weights file for the encoder")
+    add("--runtime", choices=get_args(options.RuntimeName), help="(default: auto, CUDA or else OpenVINO)")
+
+
+def add_label_options(parser: ArgumentParser, required: bool = True) -> None:
+    add = parser.add_argument
+    add("--labels", required=required, metavar="TABLE", help="CSV, TSV or xlsx, with one row for each slide")
+    add(
+        "--label-column",
+        metavar="C",
+        help="(default: ISUP grade, Gleason score, label, or the only other column)",
+    )
+    add("--patient-column", metavar="C", help="(default: patient_id or the like)")
+
+
+def add_declarations(parser: ArgumentParser) -> None:
+    parser.add_argument("--encoder", metavar="NAME", help="the encoder of feature files that do not record it")
+    parser.add_argument("--mpp", type=float, help="the scale of feature files that do not record it")
