@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from making import PINK, PURPLE, cosines, encoder_folder, pretrained, slide_file
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.equalising import equalise_channels
 from histograph.encoders.networks import build_network
+from histograph.encoders.openvino_import import openvino
 from histograph.encoders.runtime import offered_precisions, open_runtime
 from histograph.slides.synthetic import draw_biopsy
 from histograph.storage import cache_folder
@@ -41,6 +43,15 @@ def test_the_cache_follows_the_weights_and_survives_damage(tmp_path):
     assert not np.allclose(open_runtime(changed, "openvino", "fp32").encode(TILES), first)
 
 
+def test_openvino_is_first_used_by_one_thread_alone(tiny, monkeypatch):
+    callers, start = [], openvino.InferRequest.start_async
+    monkeypatch.setattr(
+        openvino.InferRequest, "start_async", lambda *a: (callers.append(threading.get_ident()), start(*a))
+    )
+    open_runtime(find_encoder(tiny), "openvino", "fp32")
+    assert callers == [threading.get_ident()]
+
+
 @pytest.mark.parametrize("architecture", ["resnet18", "resnet26"])
 def test_equalising_changes_the_weights_but_not_the_features(tmp_path, architecture):
     network = build_network(find_encoder(str(encoder_folder(tmp_path, architecture=architecture))))
@@ -55,6 +66,7 @@ def test_equalising_changes_the_weights_but_not_the_features(tmp_path, architect
 
 WATCHED = """
 import sys
+import threading
 reached = []
 sys.addaudithook(lambda event, args: event in ("socket.connect", "socket.getaddrinfo") and refuse(args))
 def refuse(args):

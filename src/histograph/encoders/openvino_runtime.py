@@ -45,6 +45,8 @@ class OpenVinoRuntime:
         streams = self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         self.concurrency = streams + max(streams // 4, 2)  # the spare threads read while the rest wait
         self.width = self._model.output().shape[1]
+        # OpenVINO's bindings set themselves up on first use, and can deadlock if two threads get there together.
+        self.encode(np.zeros((1, 8, 8, 3), np.uint8))
 
     def encode(self, tiles: Pixels) -> Floats:
         if not hasattr(self._local, "request"):
