@@ -20,17 +20,16 @@ from histograph.slides.writing import write_pyramid
 SIDE, TILE = 100_000, 256
 
 
-def huge_slide(path, bands):
-    """Synthetic tissue in `bands` strips of 4,096 px across the whole width; 25 cover it all."""
+def huge_slide(path, height):
+    """Synthetic tissue across the whole width, in the top `height` pixels."""
     tissue = draw_biopsy(2, 0)[512:768, 1400:1656]
     with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         for downsample in (1, 4, 16):
             shrunk = np.tile(np.asarray(Image.fromarray(tissue).reduce(downsample)), (downsample, downsample, 1))
+            shrunk[height // downsample :] = 243  # for a strip thinner than this level's tiles
             glass, stained = (imagecodecs.jpeg8_encode(t, 80) for t in (np.full_like(tissue, 243), shrunk))
             count = -(-SIDE // downsample // TILE)
-            tiles = (
-                stained if y * TILE * downsample < bands * 4096 else glass for y in range(count) for _ in range(count)
-            )
+            tiles = (stained if y * TILE * downsample < height else glass for y in range(count) for _ in range(count))
             tiff.write(
                 tiles,
                 shape=(SIDE // downsample, SIDE // downsample, 3),
@@ -66,12 +65,14 @@ def measure(name, inputs, out, encoder):
 
 def main():
     parser = arguments(__doc__, needs_data=False)
-    parser.add_argument("--bands", type=int, default=4, help="of 25: how much of the huge slide is tissue")
+    parser.add_argument("--height", type=int, default=16_384, help="of the huge slide's tissue, in pixels")
     args = parser.parse_args()
     work = args.work / "memory"
     shutil.rmtree(work, ignore_errors=True)
+    os.environ["HISTOGRAPH_CACHE"] = str(work / "cache")
     light = light_encoder(work / "encoder")
-    huge_slide(work / "huge.tiff", args.bands)
+    huge_slide(work / "huge.tiff", args.height)
+    huge_slide(work / "strip.tiff", 256)
     cohort = [work / f"{number}.tiff" for number in range(200)]
     write_pyramid(cohort[0], draw_biopsy(1, 0), MPP)
     for copy in cohort[1:]:
@@ -81,7 +82,12 @@ def main():
     measure("huge slide, light encoder, compiled in this run", [work / "huge.tiff"], work / "a", light)
     measure("20 biopsies, light encoder", cohort[:20], work / "b", light)
     measure("200 biopsies, light encoder", cohort, work / "c", light)
-    measure("1 biopsy, dinov2-small", cohort[:1], work / "d", "dinov2-small")
+    measure(
+        "huge slide with one row of tissue, dinov2-small, compiled in this run",
+        [work / "strip.tiff"],
+        work / "d",
+        "dinov2-small",
+    )
 
 
 if __name__ == "__main__":

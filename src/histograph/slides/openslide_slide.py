@@ -23,6 +23,7 @@ class OpenSlideSlide(Slide):
                 for name, default in zip(Box._fields, (0, 0, *self.size), strict=True)
             )
         )
+        self.source_tile_px = int(self.properties.get("openslide.level[0].tile-height", self.source_tile_px))
         self.recorded_mpp = self._recorded_mpp()
         self.objective_power = float(self.properties.get("openslide.objective-power", 0)) or None
         red, green, blue, *_ = ImageColor.getrgb("#" + self.properties.get("openslide.background-color", "fff"))

@@ -37,6 +37,8 @@ class Slide(ABC):
     recorded_mpp: tuple[float, float] | None = None
     """The pixel size that the file claims, across and down. `scale.pixel_size` judges it."""
     objective_power: float | None = None
+    source_tile_px: int = 512
+    """The height of the file's own tiles."""
     is_plain: bool = False
     """A photograph of one field rather than a scan."""
     _before_narrowing: Box | None = None
@@ -84,8 +86,8 @@ class Slide(ABC):
     def expect_rows(self, height_level0: int, downsample: float) -> None:
         """Keep enough decoded pixels that reading row after row decodes each source tile once."""
         scale = self.downsamples[self.best_level(downsample)]
-        source_tile_margin = 1024
-        needed = 4 * (self.bounds.width / scale + source_tile_margin) * (height_level0 / scale + source_tile_margin)
+        margin = 2 * self.source_tile_px
+        needed = 4 * (self.bounds.width / scale + margin) * (height_level0 / scale + margin)
         self._set_cache(min(int(needed), DECODED_CACHE_LIMIT_BYTES))
 
     @property

@@ -48,6 +48,7 @@ class OmeTiffSlide(Slide):
             raise InputError(self.path, "is stored as one huge strip", "Save it as a tiled, pyramidal TIFF")
         self._levels: list[list[Any]] = [list(level.pages) for level in series.levels]
         self.size = (first.imagewidth, first.imagelength)
+        self.source_tile_px = first.tilelength or first.rowsperstrip
         self.bounds = Box(0, 0, *self.size)
         self.downsamples = tuple(first.imagewidth / level.keyframe.imagewidth for level in series.levels)
         pixels = ElementTree.fromstring(self._file.ome_metadata or "").findall(".//{*}Pixels")[index]

@@ -14,7 +14,7 @@ from histograph.slides.scale import pixel_size
 from histograph.slides.slide import Box, Slide
 from histograph.slides.tissue import DETECTION_MPP, find_tissue, is_dark_field
 
-_LARGEST_OVERVIEW_PX = 50_000_000  # 57 × 57 mm at the detection scale
+_LARGEST_OVERVIEW_PX = 20_000_000  # 25 × 50 mm at the detection scale: all of a standard slide
 _UNKNOWN_SCALE_DOWNSAMPLE = 4
 
 
