@@ -10,7 +10,10 @@ from histograph.errors import Failure, HistographError, InputError, UsageError
 
 if TYPE_CHECKING:
     from histograph.workflows.archiving import index_add, index_info, index_refit, index_remove
-    from histograph.workflows.catalogue import list_encoders
+    from histograph.workflows.attacking import attack
+    from histograph.workflows.auditing import audit
+    from histograph.workflows.catalogue import list_attacks, list_encoders
+    from histograph.workflows.comparing import compare
     from histograph.workflows.demonstration import demo
     from histograph.workflows.evaluation import evaluate
     from histograph.workflows.extraction import extract
@@ -20,6 +23,10 @@ if TYPE_CHECKING:
     from histograph.workflows.training import train
 
 _HOMES = {
+    "attack": "attacking",
+    "audit": "auditing",
+    "compare": "comparing",
+    "list_attacks": "catalogue",
     "demo": "demonstration",
     "evaluate": "evaluation",
     "extract": "extraction",
@@ -36,6 +43,9 @@ __all__ = [
     "HistographError",
     "InputError",
     "UsageError",
+    "attack",
+    "audit",
+    "compare",
     "demo",
     "evaluate",
     "extract",
@@ -44,6 +54,7 @@ __all__ = [
     "index_info",
     "index_refit",
     "index_remove",
+    "list_attacks",
     "list_encoders",
     "predict",
     "search",

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Literal, get_args
+from typing import Literal, TypeVar, cast, get_args
 
 from histograph.errors import UsageError
 
+T = TypeVar("T")
 StrPath = str | PathLike[str]
 Inputs = StrPath | Iterable[StrPath]
 
@@ -17,6 +18,10 @@ DenoiserName = Literal["closed-form", "fit", "none"]
 Level = Literal["auto", "tile", "region", "slide"]
 Split = Literal["patient", "image"]
 Decision = Literal["kappa", "most-probable"]
+Stage = Literal["evasion", "poisoning"]
+Knowledge = Literal["white", "grey", "black"]
+Contender = Literal["graph-transformer", "no-denoiser", "chebnet", "gat", "vit", "abmil", "mean", "default"]
+Budget = float | str
 
 ENCODER = "dinov2-small"
 MPP = 0.625
@@ -26,7 +31,16 @@ VIEWS = (1, 2, 4, 8)
 HITS = 5
 MODEL: ModelName = "graph-transformer"
 FOLDS = 5
+STEPS, RESTARTS, QUERIES = 20, 3, 100
+CONTENDERS: tuple[Contender, ...] = ("graph-transformer", "no-denoiser", "chebnet", "gat", "vit")
+SHARES = (0.1, 0.25, 0.5)
+SEEDS = 3
 DEMO_FOLDER = "histograph-demo"
+
+
+def listed(values: Iterable[T]) -> list[T]:
+    """Without repeats. Callers pass a lone name or number too, which stands for a list of it."""
+    return [cast(T, values)] if isinstance(values, str | float | int) else list(dict.fromkeys(values))
 
 
 def require_choice(option: str, value: str, choices: object) -> None:

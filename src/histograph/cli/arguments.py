@@ -5,20 +5,21 @@ from typing import get_args
 
 from histograph import options
 from histograph.cli.retrieval_arguments import add_index_commands, add_search_options
+from histograph.cli.robustness_arguments import add_attack_commands
 from histograph.cli.shared_arguments import (
-    ANY_INPUT,
+    add_class_options,
     add_command,
     add_declarations,
     add_encoder_option,
     add_feature_options,
     add_label_options,
-    add_pixel_options,
+    add_model_and_inputs,
 )
 
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
-        prog="histograph", description="Grade whole-slide images, and find similar diagnosed cases."
+        prog="histograph", description="Grade whole-slide images, find similar cases, and test both against tampering."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
@@ -29,12 +30,12 @@ def build_parser() -> ArgumentParser:
     _train(add_command(commands, "train", "train", "train a grader on features and labels"))
 
     predict = add_command(commands, "predict", "predict", "grade slides and draw heatmaps")
-    _model_and_inputs(predict)
+    add_model_and_inputs(predict)
     predict.add_argument("--no-heatmaps", dest="heatmaps", action="store_false", help="write the grades alone")
     predict.add_argument("--archive", help="list similar diagnosed regions for the tiles that drove each grade")
 
     evaluate = add_command(commands, "evaluate", "evaluate", "score a model on labelled slides that it has not seen")
-    _model_and_inputs(evaluate)
+    add_model_and_inputs(evaluate)
     add_label_options(evaluate)
     _site_option(evaluate)
 
@@ -44,6 +45,7 @@ def build_parser() -> ArgumentParser:
     add_search_options(
         add_command(commands, "search", "search", "find archived cases like an image, a region or a slide")
     )
+    add_attack_commands(commands)
     return parser
 
 
@@ -63,8 +65,7 @@ def _train(parser: ArgumentParser) -> None:
     add("--out", required=True, metavar="MODEL", help="the model folder")
     add_label_options(parser)
     _site_option(parser)
-    add("--class-order", type=lambda text: text.split(","), metavar="A,B,...", help="from lowest to highest")
-    add("--without-benign", action="store_true", help="leave benign slides out, as the paper does")
+    add_class_options(parser)
     add("--model", choices=get_args(options.ModelName), help=f"(default: {options.MODEL})")
     add("--preset", choices=get_args(options.Preset), help="paper is the model and recipe as published")
     add("--denoiser", choices=get_args(options.DenoiserName), help="(default: closed-form)")
@@ -77,14 +78,6 @@ def _train(parser: ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="the most epochs for each fold")
     add("--folds", type=int, metavar="K", help=f"(default: {options.FOLDS})")
     add("--seed", type=int, metavar="N", help="(default: 0)")
-    add_declarations(parser)
-
-
-def _model_and_inputs(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="the folder that train wrote")
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=ANY_INPUT)
-    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
-    add_pixel_options(parser)
     add_declarations(parser)
 
 

@@ -62,3 +62,17 @@ def add_label_options(parser: ArgumentParser, required: bool = True) -> None:
 def add_declarations(parser: ArgumentParser) -> None:
     parser.add_argument("--encoder", metavar="NAME", help="the encoder of feature files that do not record it")
     parser.add_argument("--mpp", type=float, help="the scale of feature files that do not record it")
+
+
+def add_class_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--class-order", type=lambda text: text.split(","), metavar="A,B,...", help="from lowest to highest")
+    add("--without-benign", action="store_true", help="leave benign slides out, as the paper does")
+
+
+def add_model_and_inputs(parser: ArgumentParser, model: str = "the folder that train or harden wrote") -> None:
+    parser.add_argument("model", metavar="MODEL", help=model)
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=ANY_INPUT)
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
+    add_pixel_options(parser)
+    add_declarations(parser)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from histograph.cli import retrieval_summaries
+from histograph.cli import retrieval_summaries, robustness_summaries
 from histograph.cli.columns import MOST_ROWS, columns
 
 if TYPE_CHECKING:
@@ -103,6 +103,10 @@ def _demo(result: Demo) -> Iterator[str]:
 
 
 SUMMARIES: dict[str, Callable[[Any], Iterator[str]]] = {
+    "attack": robustness_summaries.attacked,
+    "audit": robustness_summaries.audit,
+    "compare": robustness_summaries.comparison,
+    "list_attacks": robustness_summaries.attacks,
     "demo": _demo,
     "evaluate": _evaluation,
     "extract": _extraction,

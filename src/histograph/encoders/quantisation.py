@@ -15,7 +15,8 @@ import safetensors.numpy
 from histograph.arrays import Pixels
 from histograph.encoders.encoder import Encoder
 from histograph.encoders.openvino_import import openvino
-from histograph.encoders.openvino_runtime import convert, core, network_input
+from histograph.encoders.openvino_runtime import convert, core
+from histograph.encoders.resizing import network_input
 from histograph.errors import InputError, UsageError
 
 _PARTS = ("xml", "bin")
@@ -36,7 +37,7 @@ def calibrate(encoder: Encoder, tiles: Pixels) -> bytes:
     nncf.set_log_level(logging.ERROR)
     network = take_shortcuts(build_network(encoder))
     equalise_channels(network, tiles)
-    model = convert(network, encoder.entry.name)
+    model = convert(network, encoder.entry.preprocessing.size_px, encoder.entry.name)
     inputs = [network_input(tile, encoder.entry.preprocessing) for tile in tiles]
     with warnings.catch_warnings(action="ignore"):
         quantised = nncf.quantize(model, nncf.Dataset(inputs), subset_size=len(inputs), **_settings(model))

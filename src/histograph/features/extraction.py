@@ -107,12 +107,6 @@ def _what_changed(
     return None if same else "settings"
 
 
-def _view(tiles: Pixels, number: int) -> Pixels:
-    """The square's eight symmetries: as it is, mirrored, upside down, both, and those four transposed."""
-    flipped = tiles[:, :: -1 if number & 2 else 1, :: -1 if number & 1 else 1]
-    return flipped.swapaxes(1, 2) if number & 4 else flipped
-
-
 class _Batch(NamedTuple):
     features: Floats
     reading_seconds: float
@@ -200,8 +194,7 @@ class _Pipeline:
         start = time.perf_counter()
         tiles = read()
         reading = time.perf_counter() - start
-        views = [self._runtime.encode(_view(tiles, number)) for number in range(self._extractor.tiler.views)]
-        return _Batch(np.mean(views, axis=0), reading, time.perf_counter() - start)
+        return _Batch(self._extractor.encode(tiles), reading, time.perf_counter() - start)
 
     def _finish_oldest(self) -> None:
         job, result = self._jobs[0], self._result

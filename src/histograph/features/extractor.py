@@ -12,8 +12,9 @@ import h5py
 import numpy as np
 
 from histograph import options
-from histograph.arrays import Pixels
+from histograph.arrays import Floats, Pixels
 from histograph.encoders.encoder import Encoder
+from histograph.encoders.resizing import view
 from histograph.encoders.runtime import (
     Runtime,
     SettledPrecision,
@@ -67,6 +68,10 @@ class Extractor:
     @functools.cached_property
     def _calibration_hash(self) -> str | None:
         return hash_file(self.calibration) if self.calibration else None
+
+    def encode(self, tiles: Pixels) -> Floats:
+        """The mean of the features of each view. Thread-safe once `runtime` is loaded."""
+        return np.mean([self.runtime.encode(view(tiles, number)) for number in range(self.tiler.views)], axis=0)
 
     def recipe(self, width: int, scale_known: bool) -> Recipe:
         encoder, settings = self.encoder, self.tiler.settings

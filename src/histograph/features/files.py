@@ -65,6 +65,20 @@ def write_features(
         file.attrs.update({key: value for key, value in described.items() if value is not None})
 
 
+def rewrite_features(
+    original: Path, path: Path, features: Floats, coords: Floats | None, whole_image: Floats | None
+) -> None:
+    """Write other values under the description of `original`, which may be another tool's file or a bare array."""
+    with atomic_path(path) as partial, h5py.File(partial, "w") as file:
+        for name, values in (("features", features), ("coords", coords), ("whole_image", whole_image)):
+            if values is not None:
+                file[name] = values
+        if h5py.is_hdf5(original):
+            with h5py.File(original, "r") as described:
+                for name in {"/", *file} & {"/", *described}:
+                    file[name].attrs.update(described[name].attrs)
+
+
 def read_description(file: h5py.File) -> tuple[Recipe, Source] | None:
     """How one of our files was made; None for another tool's."""
     found = {key: value.item() if isinstance(value, np.generic) else value for key, value in file.attrs.items()}

@@ -68,7 +68,7 @@ def _read_hdf5(path: Path) -> Bag:
         tiling = dict(file["coords"].attrs) if "coords" in file else {}
         if "coords" in file:
             coords = np.asarray(file["coords"], np.float64)
-            bag = replace(bag, coords=coords, tile_level0_px=tiling.get("patch_size_level0") or _stride(coords))
+            bag = replace(bag, coords=coords, tile_level0_px=tiling.get("patch_size_level0") or usual_stride(coords))
         if description := read_description(file):
             whole_image = np.asarray(file["whole_image"]) if "whole_image" in file else None
             size = (0, 0, tiling["level0_width"], tiling["level0_height"])
@@ -84,7 +84,7 @@ def _read_hdf5(path: Path) -> Bag:
         return replace(bag, recipe=recipe)
 
 
-def _stride(coords: Floats) -> float:
+def usual_stride(coords: Floats) -> float:
     """The usual step between neighbouring tiles, for a file that does not give their size."""
     if coords.ndim != 2 or len(coords) < 2:
         return 1.0

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from histograph.arrays import Floats
+from histograph.features.bag import Bag
 from histograph.graphs.neighbours import tile_edges
 from histograph.graphs.tile_graph import GraphUnion, TileGraph
 
@@ -15,15 +16,40 @@ _MOST_PADDED_TILES = 65_536
 
 
 class Sample:
-    """One slide. Its edges are derived from its tiles when first needed, and never stored."""
+    """One slide. Its edges are derived from its tiles when first needed; only attacks pass others in."""
 
-    def __init__(self, features: Floats, coords: Floats | None = None, whole_image: Floats | None = None) -> None:
-        self.x, self.coords = torch.from_numpy(features), coords
+    def __init__(
+        self,
+        features: Floats,
+        coords: Floats | None = None,
+        whole_image: Floats | None = None,
+        graph: TileGraph | None = None,
+    ) -> None:
+        self.x, self.coords, self._given_graph = torch.from_numpy(features), coords, graph
         self.whole_image = None if whole_image is None else torch.from_numpy(whole_image)
+
+    @classmethod
+    def of(cls, bag: Bag) -> "Sample":
+        return cls(bag.features, bag.coords, bag.whole_image)
 
     @cached_property
     def graph(self) -> TileGraph:
-        return TileGraph(torch.from_numpy(tile_edges(self.x.numpy(), self.coords)), len(self.x))
+        return self._given_graph or TileGraph(torch.from_numpy(tile_edges(self.x.numpy(), self.coords)), len(self.x))
+
+    @property
+    def vectors(self) -> Floats:
+        """A copy of the tiles' features, followed by the whole-image vector if there is one."""
+        return torch.cat([self.x] if self.whole_image is None else [self.x, self.whole_image[None]]).numpy()
+
+    def with_vectors(self, vectors: Floats) -> "Sample":
+        whole_image = None if self.whole_image is None else vectors[-1]
+        return Sample(vectors[: len(self.x)], self.coords, whole_image, None if self.coords is None else self.graph)
+
+    def with_tiles(self, features: Floats, coords: Floats | None, graph: TileGraph | None = None) -> "Sample":
+        return Sample(features, coords, None if self.whole_image is None else self.whole_image.numpy(), graph)
+
+    def with_graph(self, graph: TileGraph) -> "Sample":
+        return self.with_tiles(self.x.numpy(), self.coords, graph)
 
 
 @dataclass(frozen=True)

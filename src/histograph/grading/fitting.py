@@ -74,10 +74,10 @@ class Fitter:
         seed_torch(*seed, 0)
         member = Member(samples[0].x.shape[1], count, settings)
         if settings.standardise:
-            member.centres[0], member.spreads[0] = _moments([samples[i].x for i in seen])
+            member.centres[0], member.spreads[0] = moments([samples[i].x for i in seen])
             if settings.whole_image:
                 wholes = [whole[None] for i in seen if (whole := samples[i].whole_image) is not None]
-                member.centres[1], member.spreads[1] = _moments(wholes)
+                member.centres[1], member.spreads[1] = moments(wholes)
         curve = Trainer(member, task, settings, checkpoint).run(on_epoch)
 
         terms = [
@@ -109,7 +109,7 @@ class Fitter:
         return part_of == max(reversed(range(parts)), key=lambda part: len(set(labels[part_of != part])))
 
 
-def _moments(bags: list[Tensor]) -> tuple[Tensor, Tensor]:
+def moments(bags: list[Tensor]) -> tuple[Tensor, Tensor]:
     """Each feature's mean and deviation, with every slide counting the same."""
     mean = torch.stack([bag.mean(dim=0) for bag in bags]).mean(dim=0)
     deviation = torch.stack([(bag - mean).square().mean(dim=0) for bag in bags]).mean(dim=0).sqrt()

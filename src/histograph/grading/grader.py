@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import safetensors.torch
 import torch
@@ -54,6 +54,9 @@ class Grader(nn.Module):
     def __init__(self, card: ModelCard, members: list[Member], tile_scorer: KernelModel) -> None:
         super().__init__()
         self.card, self.members, self.tile_scorer = card, nn.ModuleList(members), tile_scorer
+
+    def member(self, fold: int) -> Member:
+        return cast(Member, self.members[fold])
 
     def forward(self, batch: Batch) -> Tensor:
         """The logarithm of the members' mean probabilities, (slides, classes)."""

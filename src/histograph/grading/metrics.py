@@ -8,6 +8,8 @@ from scipy import sparse
 
 from histograph.arrays import Floats, Integers
 
+NO_GRADE = -1
+"""The prediction for a slide that can no longer be graded. It counts as the class furthest off."""
 RESAMPLES = 1000
 _NAMES = ("accuracy", "balanced_accuracy", "kappa", "auroc")
 _CALIBRATION_BINS = 10
@@ -37,6 +39,7 @@ class Metrics:
 
 def measure(labels: Integers, predictions: Integers, probabilities: Floats, groups: Integers, ordered: bool) -> Metrics:
     classes = probabilities.shape[1]
+    predictions = _graded(labels, predictions, classes)
     _, groups = np.unique(groups, return_inverse=True)
     patients = int(groups.max()) + 1
     cells = sparse.csr_array(
@@ -70,6 +73,19 @@ def measure(labels: Integers, predictions: Integers, probabilities: Floats, grou
         },
         np.percentile(confusions, (2.5, 97.5), axis=0, method="nearest").astype(int).tolist(),
     )
+
+
+def accuracy_and_kappa(
+    labels: Integers, predictions: Integers, classes: int, ordered: bool
+) -> tuple[float, float | None]:
+    confusion = np.bincount(labels * classes + _graded(labels, predictions, classes), minlength=classes**2)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        (accuracy,), _, (kappa,) = _agreement(confusion.reshape(1, classes, classes) * 1.0, ordered)
+    return float(accuracy), None if np.isnan(kappa) else float(kappa)
+
+
+def _graded(labels: Integers, predictions: Integers, classes: int) -> Integers:
+    return np.where(predictions == NO_GRADE, np.where(2 * labels < classes, classes - 1, 0), predictions)
 
 
 def _agreement(confusion: Floats, ordered: bool) -> tuple[Floats, Floats, Floats]:

@@ -80,7 +80,8 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         matrix, of_values = ctx.matrix, None
         if ctx.needs_input_grad[0]:
-            of_values = (gradient[matrix.rows] * ctx.saved_tensors[0][matrix.columns]).sum(dim=1)
+            factors = gradient.contiguous(), ctx.saved_tensors[0].contiguous().T
+            of_values = torch.sparse.sampled_addmm(matrix._compressed, *factors, beta=0).values()
         return of_values, matrix @ gradient if ctx.needs_input_grad[1] else None, None
 
 

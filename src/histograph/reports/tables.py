@@ -3,7 +3,9 @@
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple, fields
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -18,6 +20,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(_cell, header))
         writer.writerows(map(_cell, row) for row in rows)
+
+
+def write_records(path: Path, records: Sequence[Any]) -> None:
+    """One row for each dataclass, of which there is at least one."""
+    write_csv(path, [field.name for field in fields(records[0])], map(astuple, records))
 
 
 def write_json(path: Path, content: object) -> None:

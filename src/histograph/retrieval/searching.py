@@ -13,6 +13,7 @@ from histograph.cohort.names import patient_keys
 from histograph.cohort.tables import column_key
 from histograph.errors import InputError, UsageError
 from histograph.features.source import Source
+from histograph.retrieval.embedding import Embedding
 from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.levels import Level
 from histograph.retrieval.store import Entry, Store, StoredCase, StoredItem
@@ -100,6 +101,18 @@ class Searcher:
             taken = [self.store.cases_of(key) if isinstance(key, str) else [case] for key, (_, case) in found.items()]
             allowed = self._without(allowed, (case for cases in taken for case in cases))
         return self._answer(query, level, vector, list(found.values()))
+
+    def surroundings(self, query: Query, name: ItemLevel) -> tuple[Embedding, Floats, list[str]]:
+        """The level's embedding, and the vectors and labels of what the query may find: the nearest, and a sample."""
+        level, allowed = self._level(name)
+        allowed = self._without(allowed, self._own_cases(query))
+        numbers = np.random.default_rng(0).permutation(self.store.item_numbers(name))
+        nearest = level.index.search(level.embedding.embed(query.descriptor[None])[0], MOST_HITS, allowed)
+        sample = (numbers if allowed is None else numbers[allowed[numbers]])[:MOST_HITS]
+        if not (items := self.store.items(np.union1d(nearest, sample).tolist())):
+            raise InputError(query.name, "the archive holds no other patient", "Add more cases")
+        vectors = level.embedding.embed(self.store.descriptors(items), [item.label for item in items])
+        return level.embedding, vectors, [item.label or self.store.case(item.case_number).entry.label for item in items]
 
     def _answer(self, query: Query, level: Level, vector: Floats, found: list[tuple[StoredItem, StoredCase]]) -> Answer:
         if not found:

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from histograph.cohort.classes import Classes
-from histograph.cohort.labels import read_labels
 from histograph.cohort.names import patient_keys
 from histograph.cohort.splits import group_by_shared_keys
 from histograph.errors import Failure, HistographError, InputError
@@ -18,11 +17,11 @@ from histograph.grading.metrics import Metrics, measure
 from histograph.grading.overlap import TrainingSet
 from histograph.grading.sites import UNKNOWN_SITE, measure_by_site
 from histograph.options import Inputs, RuntimeName, StrPath
-from histograph.progress import log
 from histograph.reports.grades import Prediction, write_metrics, write_predictions
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import RecipeFollower
+from histograph.workflows.labelled import cases_to_test, table_for
 from histograph.workflows.prediction import grade_sample
 
 
@@ -67,20 +66,14 @@ def evaluate(
         grader.card.recipe, Path(model), Declaration(encoder, mpp), slide_mpp, mask, weights, runtime
     )
     files, failures = gather(inputs)
-    trained_on = grader.card.trained_on
-    usual = trained_on.label_column, trained_on.patient_column
-    matching = read_labels(Path(labels), label_column, patient_column, site_column, files, usual).match(files)
-    matching.log_leftovers()
-    if trained_on.patients and (anonymous := sum(case.patient is None for case in matching.cases.values())):
-        log.warning("%d slides have no patient id, so they cannot be checked against the training patients", anonymous)
+    table = table_for(grader.card, files, labels, label_column, patient_column, site_column)
+    matching, known, mislabelled = cases_to_test(grader.card, files, table)
+    failures += mislabelled
 
     countable = {}
-    for name, case in matching.cases.items():
+    for name in known:
         try:
-            training.refuse_if_seen(str(files[name]), name, case.patient)
-            if classes.index(case.label) is None:
-                cause = f"its label {case.label!r} is none of the model's classes ({', '.join(classes.names)})"
-                raise InputError(files[name], cause, f"Correct row {case.row} of {labels}, or check --label-column")
+            training.refuse_if_seen(str(files[name]), name, matching.cases[name].patient)
             countable[name] = files[name]
         except InputError as error:
             failures.append(error.as_failure())
@@ -88,7 +81,7 @@ def evaluate(
     def grade(bag: Bag) -> tuple[Prediction, list[str]]:
         patient, fingerprints = matching.cases[bag.id].patient, bag.fingerprints
         training.refuse_if_seen(str(files[bag.id]), bag.id, patient, fingerprints)
-        sample = Sample(bag.features, bag.coords, bag.whole_image)
+        sample = Sample.of(bag)
         return grade_sample(grader, bag.id, sample), fingerprints + patient_keys(bag.id, patient)
 
     with exclusive_folder(folder):

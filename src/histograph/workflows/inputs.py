@@ -60,22 +60,26 @@ class RecipeFollower:
         self, use: Callable[[Bag], T], files: dict[str, Path], folder: Path, doing: str
     ) -> tuple[list[T], list[Failure]]:
         """Call `use` on each input's bag. Slides are extracted into `folder`, where a later run finds them."""
-        ready, failures = self._feature_files(files, folder)
+        ready, failures = self.feature_files(files, folder)
         results = []
         with progress_bar(doing, len(ready), "slides") as bar:
             for name, path in ready.items():
                 try:
-                    # A declaration is about feature files: it says nothing of a slide's own pixels.
-                    bag = replace(read_bag(path, self.declared if is_feature_file(files[name]) else None), id=name)
-                    if self.binding:
-                        bag.recipe.require(self.recipe, str(files[name]))
-                    results.append(use(bag))
+                    results.append(use(self.read(name, path, files[name])))
                 except InputError as error:
                     failures.append(error.as_failure())
                 bar.update()
         return results, failures
 
-    def _feature_files(self, files: dict[str, Path], folder: Path) -> tuple[dict[str, Path], list[Failure]]:
+    def read(self, name: str, features: Path, given: Path) -> Bag:
+        """The bag of the input `given`, from its feature file."""
+        # A declaration is about feature files: it says nothing of a slide's own pixels.
+        bag = replace(read_bag(features, self.declared if is_feature_file(given) else None), id=name)
+        if self.binding:
+            bag.recipe.require(self.recipe, str(given))
+        return bag
+
+    def feature_files(self, files: dict[str, Path], folder: Path) -> tuple[dict[str, Path], list[Failure]]:
         ready = {name: path for name, path in files.items() if is_feature_file(path)}
         slides = {name: path for name, path in files.items() if name not in ready}
         if not slides:
@@ -84,19 +88,21 @@ class RecipeFollower:
             cause = f"{self.home} was made from features that Histograph cannot reproduce from a slide"
             remedy = "Give feature files made the same way, or declare their --encoder and --mpp when training"
             return ready, [Failure(str(path), cause, remedy) for path in slides.values()]
-        extractor = self._extractor(self.recipe.encoder, slides, generated_folder(folder))
+        extractor = self.extractor(slides, generated_folder(folder))
         result = extract_with_previews(slides, folder, extractor, self.recipe if self.binding else None)
         ready |= {name: result.file(name) for name in result.extracted + result.unchanged}
         return dict(sorted(ready.items())), result.failures
 
-    def _extractor(self, encoder: str, slides: dict[str, Path], folder: Path) -> Extractor:
+    def extractor(self, slides: dict[str, Path], folder: Path) -> Extractor:
         recipe = self.recipe
         min_tissue = options.MIN_TISSUE if recipe.min_tissue is None else recipe.min_tissue
         settings = TilingSettings(
             recipe.mpp or options.MPP, recipe.tile_px or options.TILE_PX, min_tissue, self.slide_mpp, self.region
         )
         return settle_extractor(
-            find_encoder(self.declared.encoder or encoder, optional_path(self.weights or recipe.weights_file)),
+            find_encoder(
+                self.declared.encoder or str(recipe.encoder), optional_path(self.weights or recipe.weights_file)
+            ),
             Tiler(settings, optional_path(self.mask), recipe.views, recipe.whole_image_only),
             slides,
             folder,

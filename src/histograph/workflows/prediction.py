@@ -79,7 +79,7 @@ def predict(
     similar: list[Answer] = []
 
     def grade(bag: Bag) -> Prediction:
-        sample = Sample(bag.features, bag.coords, bag.whole_image)
+        sample = Sample.of(bag)
         prediction = grade_sample(grader, bag.id, sample)
         if heatmaps:
             evidence = _explain(grader, bag, sample, prediction, folder)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +14,11 @@ from histograph.cohort.names import read_breakhis_name
 from histograph.discovery import generated_folder, is_feature_file
 from histograph.errors import Failure, HistographError
 from histograph.features.recipe import Declaration, Recipe
-from histograph.options import Inputs, Precision, RuntimeName, Split, StrPath
+from histograph.options import Inputs, Precision, RuntimeName, Split, StrPath, listed
 from histograph.progress import log
 from histograph.reports.gallery import Card, write_gallery
 from histograph.reports.pairs import Pair, write_pairs
-from histograph.reports.tables import write_csv
+from histograph.reports.tables import write_records
 from histograph.retrieval.collection import Collection, Specimen, by_magnification
 from histograph.retrieval.evaluation import (
     Outcome,
@@ -93,7 +93,7 @@ def index_evaluate(
     The remaining options are those of `extract`.
     """
     folder = Path(out)
-    methods, encoders = ([each] if isinstance(each, str) else list(dict.fromkeys(each)) for each in (method, encoder))
+    methods, encoders = listed(method), listed(encoder)
     for name in set(methods) - {DEFAULT}:
         find_method(name)
     files, failures = gather(inputs, class_folders=labels is None)
@@ -149,7 +149,7 @@ def index_evaluate(
                 if not results:
                     _write_figures(collections, outcomes, method_name, protocol, generated_folder(folder / "figures"))
                 results += scored + [mean_result(scored)] * (len(scored) > 1)
-        write_csv(folder / "results.csv", [each.name for each in fields(Result)], map(astuple, results))
+        write_records(folder / "results.csv", results)
     return SearchEvaluation(folder, results, failures)
 
 

@@ -1,29 +1,28 @@
 """`train`."""
 
 import shutil
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from histograph import options
-from histograph.cohort.classes import Classes, find_classes, stray_label
-from histograph.cohort.labels import Labels, Matching, read_labels
+from histograph.cohort.classes import Classes
+from histograph.cohort.labels import read_labels
 from histograph.discovery import FEATURE_SUFFIXES
-from histograph.errors import Failure, InputError, UsageError, name_a_few
+from histograph.errors import Failure, UsageError
 from histograph.features.extractor import copy_calibration
 from histograph.features.recipe import Declaration
-from histograph.grading.dataset import Dataset, load_slides
+from histograph.grading.dataset import Dataset
 from histograph.grading.metrics import Metrics
 from histograph.grading.settings import choose_settings
 from histograph.grading.sites import SiteReport
 from histograph.grading.training import Trained, train_grader
 from histograph.options import Decision, DenoiserName, Inputs, ModelName, Preset, StrPath
-from histograph.progress import log
 from histograph.reports.grades import Prediction, write_metrics, write_predictions
 from histograph.reports.tables import write_json
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
+from histograph.workflows.labelled import cases_to_train_on, load_dataset
 
 
 @dataclass(frozen=True)
@@ -91,55 +90,18 @@ def train(
     files, failures = gather(features, FEATURE_SUFFIXES)
     table = read_labels(Path(labels), label_column, patient_column, site_column, files)
     matching = table.match(files)
-    cases = matching.cases
-    if without_benign:
-        benign = find_classes((case.label for case in cases.values()), None, table.zero_is_benign)
-        cases = {name: case for name, case in cases.items() if benign.index(case.label) not in benign.benign_indices}
-        _classes([case.label for case in cases.values()], table, class_order)
+    cases = cases_to_train_on(table, matching, class_order, without_benign)
 
     with exclusive_folder(folder):
-        slides, recipe, unreadable = load_slides(files, cases, Declaration(encoder, mpp), folder)
-        classes = _classes([slide.case.label for slide in slides], table, class_order)
-        dataset = Dataset(slides, classes, recipe, (table.column, table.patient_column))
-        _describe(dataset, table, matching)
-        if recipe.calibration:
-            copy_calibration(recipe.calibration, {path.parent for path in files.values()}, folder)
+        dataset, unreadable = load_dataset(files, cases, table, class_order, Declaration(encoder, mpp), folder)
+        matching.log_leftovers()
+        if dataset.recipe.calibration:
+            copy_calibration(dataset.recipe.calibration, {path.parent for path in files.values()}, folder)
         trained = train_grader(dataset, settings, folds, seed, site_column is not None, folder / ".progress")
         _write(trained, dataset, folder, seed)
         shutil.rmtree(folder / ".progress")
     unmatched = matching.without_label, matching.without_file
     return Training(folder, dataset.classes, trained.metrics, trained.sites, *unmatched, failures + unreadable)
-
-
-def _classes(labels: list[str], table: Labels, order: Sequence[str] | None) -> Classes:
-    if order is None and (stray := stray_label(labels)):
-        row = next(case.row for case in table.cases.values() if case.label == stray)
-        cause = f"row {row} has {stray!r} in column {table.column!r}, which otherwise holds grades"
-        raise InputError(table.path, cause, "Correct or empty that cell, or give its place with --class-order")
-    classes = find_classes(labels, order, table.zero_is_benign)
-    if not 2 <= len(classes.names) <= max(len(labels) // 2, 2):
-        raise InputError(
-            table.path,
-            f"column {table.column!r} gives these {len(labels)} slides {len(classes.names)} class(es) "
-            f"({name_a_few(list(classes.names))})",
-            "Training needs two or more classes with a few slides each; check --label-column",
-        )
-    return classes
-
-
-def _describe(dataset: Dataset, table: Labels, matching: Matching) -> None:
-    counts, classes = Counter(dataset.labels.tolist()), dataset.classes
-    log.info(
-        "%d slides of %d patients. Column %s, %s: %s",
-        len(dataset.slides),
-        len(set(dataset.groups)),
-        table.column,
-        "ordered" if classes.ordered else "unordered",
-        ", ".join(f"{name} ({counts[index]})" for index, name in enumerate(classes.names)),
-    )
-    if anonymous := sum(slide.case.patient is None for slide in dataset.slides):
-        log.warning("%d slides have no patient id, so each counts as a patient of its own", anonymous)
-    matching.log_leftovers()
 
 
 def _write(trained: Trained, dataset: Dataset, folder: Path, seed: int) -> None:

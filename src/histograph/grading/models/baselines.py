@@ -13,6 +13,8 @@ from histograph.grading.settings import Settings
 class _GraphClassifier(Network):
     """Two graph layers, the mean over tiles, and a linear classifier."""
 
+    reads_edges = True
+
     def __init__(self, features: int, classes: int, settings: Settings) -> None:
         super().__init__(features, classes, settings)
         self.layers = nn.ModuleList(self.layer(inputs, settings) for inputs in (features, settings.width))
@@ -24,7 +26,7 @@ class _GraphClassifier(Network):
     def grade_tiles(self, batch: Batch) -> Output:
         x = batch.x
         for layer in self.layers:
-            x = layer(self.dropout(x), batch.graph.edge_index).relu()
+            x = layer(self.dropout(x), batch.graph.edge_index, batch.graph.edge_weight).relu()
         return Output(self.head(batch.mean(x)))
 
 
@@ -41,9 +43,9 @@ class GraphAttention(_GraphClassifier):
     """Multi-head graph attention (Veličković et al. 2018)."""
 
     def layer(self, inputs: int, settings: Settings) -> nn.Module:
-        from torch_geometric.nn import GATConv
+        from histograph.grading.models.attention import WeightedAttention
 
-        return GATConv(inputs, settings.width // settings.heads, settings.heads)
+        return WeightedAttention(inputs, settings.width // settings.heads, settings.heads, fill_value=1.0)
 
 
 class TileClassifier(Network):

@@ -18,6 +18,8 @@ class GraphTransformer(Network):
     With `settings.residual` the GCN layer is σ(ÂXW + XW′), so a tile is not lost among its neighbours.
     """
 
+    reads_edges = True
+
     def __init__(self, features: int, classes: int, settings: Settings) -> None:
         super().__init__(features, classes, settings)
         width, self.settings = settings.width, settings

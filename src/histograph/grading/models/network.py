@@ -1,6 +1,6 @@
 """The interface that every grading network shares."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
@@ -19,6 +19,8 @@ class Output(NamedTuple):
 
 class Network(nn.Module):
     """Subclasses write `grade_tiles`. All of them get the whole-image vector in the same way."""
+
+    reads_edges: ClassVar[bool] = False
 
     def __init__(self, features: int, classes: int, settings: Settings) -> None:
         super().__init__()

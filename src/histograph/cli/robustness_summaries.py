@@ -1,0 +1,67 @@
+"""The results of attacks and defences in a few lines for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from histograph.cli.columns import MOST_ROWS, columns
+
+if TYPE_CHECKING:
+    from histograph.workflows.attacking import Attacked
+    from histograph.workflows.auditing import Audit
+    from histograph.workflows.catalogue import AttackEntry
+    from histograph.workflows.comparing import Comparison
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"
+
+
+def attacks(entries: list[AttackEntry]) -> Iterator[str]:
+    rows = [(e.name, e.knowledge, "yes" * e.can_target, "yes" * e.can_poison, e.budget, e.summary) for e in entries]
+    yield from columns([("name", "box", "targets", "poisons", "budget", ""), *rows])
+    yield "\nWhat the budget is:"
+    for unit in dict.fromkeys(entry.unit for entry in entries):
+        yield f"  {', '.join(entry.name for entry in entries if entry.unit == unit)}: the {unit}"
+
+
+def attacked(result: Attacked) -> Iterator[str]:
+    rows = [(s.slide_id, s.label or "", s.before, s.after or "no grade", s.changed) for s in result.slides[:MOST_ROWS]]
+    yield from columns([("slide", "label", "before", "after", "changed"), *rows])
+    yield ""
+    yield from (
+        f"{name}: {_figure(before)} before, {_figure(after)} after" for name, (before, after) in result.scores.items()
+    )
+    moved = sum(slide.before != slide.after for slide in result.slides)
+    yield f"{result.attack} changed {moved} of {len(result.slides)} answers. The results are in {result.folder}."
+
+
+def audit(result: Audit) -> Iterator[str]:
+    rows = [
+        (r.attack, r.spelt_budget, *map(_figure, (r.accuracy, r.kappa, r.cancer_to_benign, r.margin)))
+        for r in result.rows
+    ]
+    yield from columns([("attack", "budget", "accuracy", "kappa", "cancer as benign", "margin left"), *rows])
+    yield f"\n{sum(check.holds for check in result.checks)} of {len(result.checks)} checks on the attacks hold."
+    yield from (f"  fails: {check.claim}" for check in result.checks if not check.holds)
+    if result.cross_validated:
+        yield f"{result.cross_validated} slides were in training; each is graded by the one member that never saw it."
+    yield f"{result.rows[0].n} slides. The report is {result.folder / 'audit.html'}."
+
+
+def comparison(result: Comparison) -> Iterator[str]:
+    models = list(dict.fromkeys(cell.model for cell in result.cells))
+    rows: dict[tuple[str, str, str], dict[str, str]] = {}
+    for cell in sorted(
+        result.cells, key=lambda cell: (cell.share > 0, cell.attack, cell.budget, cell.attacked, cell.share)
+    ):
+        key = (
+            (f"{cell.attack}@{cell.budget:.3g}", cell.attacked, f"{cell.share:.0%}") if cell.share else ("none", "", "")
+        )
+        rows.setdefault(key, {})[cell.model] = f"{cell.accuracy:.3f} / {_figure(cell.kappa)}"
+    yield from columns(
+        [("attack", "on", "share", *models), *((*key, *(row.get(m, "") for m in models)) for key, row in rows.items())]
+    )
+    yield f"\nAccuracy / kappa, the mean of {result.cells[0].seeds} seed(s)."
+    yield f"The report is {result.folder / 'compare.html'}."

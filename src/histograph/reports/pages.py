@@ -1,0 +1,62 @@
+"""Self-contained HTML reports. They hold no script, and load nothing."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from histograph.storage import write_text
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777")
+"""Okabe and Ito's, which colour-blind readers can tell apart."""
+MARKERS = "os^DvPX*"
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    png: bytes
+    caption: str
+
+    @property
+    def address(self) -> str:
+        return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    exhibits: Sequence[Exhibit] = ()
+    tables: Sequence[Table] = ()
+    warning: bool = False
+
+
+def write_page(path: Path, title: str, lead: str, headlines: dict[str, str], sections: Sequence[Section]) -> None:
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("histograph.reports"), autoescape=True, trim_blocks=True)
+    page = templates.get_template("report.html")
+    write_text(path, page.render(title=title, lead=lead, headlines=headlines, sections=sections, cell=spelt))
+
+
+def spelt(value: object) -> str:
+    return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def as_png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
+    return file.getvalue()
+
+
+def as_text(text: str) -> str:
+    """Matplotlib would read what lies between dollar signs as a formula."""
+    return text.replace("$", r"\$")

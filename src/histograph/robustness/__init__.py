@@ -1,0 +1,1 @@
+"""Attacks, the judge that referees them, audits, and defences."""

@@ -1,0 +1,80 @@
+"""Roughly how long attacks and training will take, from a few timed calls on this machine."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from histograph.progress import log
+from histograph.robustness.attacks.table import EPSILON
+from histograph.robustness.budgets import Effort
+from histograph.robustness.trials import Trial
+from histograph.robustness.workshop import TRANSFER_PX, Workshop
+
+_PASSES_A_STEP = 3.5  # encoding, then encoding again with the gradient
+_HANDLING_SECONDS = 0.01  # reading, changing and storing one tile
+_TILES_A_QUERY = 0.15
+
+
+def seconds_of(call: Callable[[], object]) -> float:
+    """Of the second call: the first pays for loading."""
+    call()
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+@dataclass
+class Forecast:
+    workshop: Workshop
+    effort: Effort
+    seconds_a_grade: float
+
+    def seconds(self, trials: Iterable[Trial], tiles: int) -> tuple[float, float]:
+        """The least and the most for one slide: an attack ends as soon as it succeeds."""
+        effort, total = self.effort, np.zeros(2)
+        for trial in trials:
+            attack, grade = trial.attack, self.seconds_a_grade
+            encode = min(tiles, effort.tiles or tiles) * self._seconds_a_tile if attack.unit.surface == "pixels" else 0
+            step = _PASSES_A_STEP * (encode + grade)
+            if attack.control:
+                total += step * np.array([1, effort.steps * (effort.restarts if attack.unit is EPSILON else 2)])
+            elif attack.uses == "scores":
+                total += encode + np.array([0, effort.queries * (_TILES_A_QUERY * encode + grade)])
+            else:
+                total += {"gradients": step, "cohort": effort.steps * grade / 2}.get(attack.uses, encode + grade)
+        if any(trial.attack.name == "resnet-fgsm" for trial in trials):
+            total += tiles * self._seconds_a_transfer
+        return total[0], total[1]
+
+    @cached_property
+    def _seconds_a_tile(self) -> float:
+        extractor, rng = self.workshop.extractor, np.random.default_rng(0)
+        count, side = extractor.runtime.concurrency, extractor.tiler.settings.tile_px
+        with ThreadPoolExecutor(count) as pool:
+            shape = (count, 1, side, side, 3)
+            seconds = seconds_of(
+                lambda: list(pool.map(extractor.encode, rng.integers(256, size=shape, dtype=np.uint8)))
+            )
+        return seconds / count + _HANDLING_SECONDS
+
+    @cached_property
+    def _seconds_a_transfer(self) -> float:
+        tile, transfer = np.zeros((TRANSFER_PX, TRANSFER_PX, 3), np.uint8), self.workshop.transfer
+        return seconds_of(lambda: list(transfer.gradients(lambda _: tile, range(4)))) / 4
+
+
+def announce(work: str, least: float, most: float, because: str) -> None:
+    shortest, longest = _spelt(least), _spelt(most)
+    span = shortest if shortest == longest else f"{shortest} to {longest}, {because}"
+    log.info("%s should take about %s. If interrupted, the same command carries on.", work, span)
+
+
+def _spelt(seconds: float) -> str:
+    unit, size = next(
+        (u, s) for u, s in (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 0)) if seconds >= 2 * s
+    )
+    return f"{max(round(seconds / (size or 1)), 2)} {unit}"

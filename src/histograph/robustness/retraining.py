@@ -1,0 +1,63 @@
+"""Training again on a cohort of which some slides have been tampered with."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from histograph.arrays import Integers
+from histograph.cohort.splits import assign_folds
+from histograph.errors import UsageError
+from histograph.grading.batch import Sample
+from histograph.grading.dataset import Dataset
+from histograph.grading.fitting import Fitter, moments
+from histograph.grading.settings import Settings
+from histograph.robustness.budgets import Spread
+from histograph.robustness.victims import GraderVictim
+from histograph.storage import hash_values
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Retrainer:
+    """Each seed tests on another fifth of the patients, and trains one member on the rest."""
+
+    dataset: Dataset
+    folder: Path
+    """Finished and half-finished members are kept here."""
+
+    @cached_property
+    def fold_of(self) -> Integers:
+        groups = self.dataset.groups
+        if len(set(groups)) < FOLDS:
+            raise UsageError(f"{len(set(groups))} patients are too few to hold out one in {FOLDS}. Add slides.")
+        return assign_folds(self.dataset.labels, groups, FOLDS, 0)
+
+    @cached_property
+    def identity(self) -> str:
+        return self.dataset.identity
+
+    def split(self, seed: int) -> tuple[Integers, Integers]:
+        """The slides trained on, and those tested."""
+        is_tested = self.fold_of == seed % FOLDS
+        return np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
+
+    def spread(self, seed: int) -> Spread:
+        centre, deviation = moments([self.dataset.slides[row].sample.x for row in self.split(seed)[0]])
+        return Spread(centre.numpy(), deviation.numpy())
+
+    def train(self, settings: Settings, seed: int, altered: Mapping[int, Sample], altered_by: str = "") -> GraderVictim:
+        """`altered` stand in for those slides, and `altered_by` tells these alterations from any other."""
+        dataset = self.dataset
+        samples = [altered.get(row, sample) for row, sample in enumerate(dataset.samples)]
+        settings = replace(
+            settings, whole_image=settings.whole_image and all(s.whole_image is not None for s in samples)
+        )
+        name = hash_values(self.identity, asdict(settings), seed, sorted(altered), altered_by)[:32]
+        fitter = Fitter(samples, dataset.labels, dataset.groups, dataset.classes, settings)
+        fitted = fitter.fit(self.split(seed)[0], (seed,), self.folder / f"{name}.safetensors", lambda: None)
+        (self.folder / f"{name}.safetensors").unlink(missing_ok=True)
+        return GraderVictim.of_member(fitted.member, dataset.classes, fitted.rule)

@@ -1,0 +1,104 @@
+"""What is attacked, and what the attacker wants from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+
+from histograph.cohort.classes import Classes
+from histograph.errors import UsageError
+from histograph.grading.batch import Batch, Sample
+from histograph.grading.decision import GradeRule, decide
+from histograph.grading.grader import Grader
+from histograph.grading.member import Member
+
+BENIGN = "benign"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The victim's answer for one slide. Classes are indices."""
+
+    predicted: int
+    """`NO_GRADE` if the slide could no longer be graded."""
+    probabilities: list[float]
+    hits: list[int] | None = None
+    """For a search, each hit's class."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    wanted: tuple[int, ...]
+    unwanted: tuple[int, ...]
+
+    @classmethod
+    def of(cls, classes: Classes, truth: int, target: str | None) -> Self | None:
+        """Any class but `truth`, or else the target's. None if the slide already belongs to the target."""
+        everything = set(range(len(classes.names)))
+        wanted = everything - {truth} if target is None else set(target_classes(classes, target))
+        return None if truth in wanted else cls(tuple(sorted(wanted)), tuple(sorted(everything - wanted)))
+
+    def gain(self, log_probabilities: Tensor) -> Tensor:
+        """The log-odds of what is wanted. Unlike cross-entropy, it keeps its slope on a confident model."""
+        return log_probabilities[list(self.wanted)].logsumexp(0) - log_probabilities[list(self.unwanted)].logsumexp(0)
+
+    def is_met(self, verdict: Verdict) -> bool:
+        return all(each not in self.unwanted for each in verdict.hits or [verdict.predicted])
+
+    def narrowed(self, verdict: Verdict, rank: int) -> Self:
+        """The same goal, by way of the wanted class that is `rank`-th most probable."""
+        likeliest = sorted(self.wanted, key=lambda index: -verdict.probabilities[index])
+        return replace(self, wanted=(likeliest[rank % len(likeliest)],))
+
+
+def target_classes(classes: Classes, target: str) -> tuple[int, ...]:
+    """`benign` stands for every benign class."""
+    named = classes.index(target)
+    found = classes.benign_indices if target.casefold() == BENIGN else () if named is None else (named,)
+    if not 0 < len(found) < len(classes.names):
+        raise UsageError(
+            f"The target {target!r} is not one side of the classes. Choose from {', '.join(classes.names)}."
+        )
+    return found
+
+
+class Victim(Protocol):
+    @property
+    def classes(self) -> Classes: ...
+
+    @property
+    def reads_edges(self) -> bool: ...
+
+    def assess(self, batch: Batch, goal: Goal | None) -> tuple[Tensor, Verdict]:
+        """The attacker's gain on a batch of one slide, differentiable, and the victim's ordinary answer."""
+
+
+def verdict_of(victim: Victim, sample: Sample) -> Verdict:
+    with torch.no_grad():
+        return victim.assess(Batch.of([sample]), None)[1]
+
+
+@dataclass(frozen=True)
+class GraderVictim:
+    """A whole grader, or one of its members."""
+
+    model: Callable[[Batch], Tensor]
+    classes: Classes
+    rule: GradeRule | None
+    reads_edges: bool
+
+    @classmethod
+    def of(cls, grader: Grader) -> Self:
+        return cls(grader, grader.card.classes, grader.card.rule, grader.member(0).network.reads_edges)
+
+    @classmethod
+    def of_member(cls, member: Member, classes: Classes, rule: GradeRule | None) -> Self:
+        return cls(member, classes, rule, member.network.reads_edges)
+
+    def assess(self, batch: Batch, goal: Goal | None) -> tuple[Tensor, Verdict]:
+        logits = self.model(batch)
+        probabilities = logits.detach().double().softmax(dim=1).numpy()
+        verdict = Verdict(int(decide(probabilities, self.rule)[0]), probabilities[0].tolist())
+        return goal.gain(logits[0]) if goal else torch.zeros(()), verdict

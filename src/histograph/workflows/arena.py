@@ -1,0 +1,89 @@
+"""What `attack`, `audit` and `compare` share: the slides, their clean features, and a judge."""
+
+import functools
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from histograph.discovery import generated_folder, is_feature_file
+from histograph.errors import Failure, HistographError, InputError
+from histograph.grading.grader import Grader
+from histograph.robustness.budgets import Effort, Spread
+from histograph.robustness.judge import Judge, Subject
+from histograph.robustness.surrogate import Surrogate
+from histograph.robustness.workshop import Workshop
+from histograph.storage import exclusive_folder
+from histograph.workflows.inputs import RecipeFollower
+
+T = TypeVar("T")
+
+
+@dataclass
+class Arena:
+    follower: RecipeFollower
+    inputs: dict[str, Path]
+    features: dict[str, Path]
+    """Of the slides still in. One that fails moves to `failures`."""
+    failures: list[Failure]
+    workshop: Workshop
+
+    def subject(self, name: str, label: int | None) -> Subject:
+        given = self.inputs[name]
+        return Subject(
+            self.follower.read(name, self.features[name], given), None if is_feature_file(given) else given, label
+        )
+
+    def each(self, use: Callable[[Subject], T], labels: Mapping[str, int | None]) -> Iterator[tuple[str, T]]:
+        """`use` on each slide that `labels` names. One bad slide does not stop the rest."""
+        for name in [name for name in self.features if name in labels]:
+            try:
+                yield name, use(self.subject(name, labels[name]))
+            except InputError as error:
+                self.failures.append(error.as_failure())
+                del self.features[name]
+        if not self.features:
+            raise HistographError(f"None of the slides can be used. The first: {self.failures[0]}")
+
+    def judge(
+        self,
+        effort: Effort,
+        spread: Spread,
+        label_of: Callable[[Subject], int],
+        labels: Mapping[str, int | None],
+        classes: int,
+    ) -> Judge:
+        """Its surrogate is trained, when first needed, on the slides that `labels` names."""
+
+        @functools.cache
+        def surrogate() -> Surrogate:
+            return Surrogate.train((pair for _, pair in self.each(lambda s: (s.sample, label_of(s)), labels)), classes)
+
+        return Judge(self.workshop, effort, spread, surrogate)
+
+
+@contextmanager
+def open_arena(
+    follower: RecipeFollower, inputs: dict[str, Path], failures: list[Failure], folder: Path
+) -> Iterator[Arena]:
+    """Clean features are kept in `folder/features`. Attacked slides are written beside them, and then removed."""
+    with exclusive_folder(folder):
+        features, failed = follower.feature_files(inputs, folder / "features")
+        if not features:
+            raise HistographError(f"None of the slides can be used. The first: {[*failures, *failed][0]}")
+        scratch = generated_folder(folder / ".scratch")
+        try:
+            workshop = Workshop(lambda: follower.extractor(inputs, folder / "features"), scratch)
+            yield Arena(follower, inputs, features, failures + failed, workshop)
+        finally:
+            shutil.rmtree(scratch)
+
+
+def has_pixels(inputs: dict[str, Path]) -> bool:
+    return not any(map(is_feature_file, inputs.values()))
+
+
+def spread_of(grader: Grader) -> Spread:
+    return Spread(grader.tile_scorer.centre.numpy(), 1 / grader.tile_scorer.scale.numpy())

@@ -1,0 +1,100 @@
+"""Pairing slides with their labels: to train a model, or to test one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from histograph.cohort.classes import Classes, find_classes, stray_label
+from histograph.cohort.labels import Case, Labels, Matching, read_labels
+from histograph.errors import Failure, InputError, name_a_few
+from histograph.features.recipe import Declaration
+from histograph.grading.dataset import Dataset, load_slides
+from histograph.grading.grader import ModelCard
+from histograph.options import StrPath
+from histograph.progress import log
+
+
+def cases_to_train_on(
+    table: Labels, matching: Matching, order: Sequence[str] | None, without_benign: bool
+) -> dict[str, Case]:
+    cases = matching.cases
+    if without_benign:
+        benign = find_classes((case.label for case in cases.values()), None, table.zero_is_benign)
+        cases = {name: case for name, case in cases.items() if benign.index(case.label) not in benign.benign_indices}
+    checked_classes([case.label for case in cases.values()], table, order)
+    return cases
+
+
+def load_dataset(
+    files: dict[str, Path],
+    cases: dict[str, Case],
+    table: Labels,
+    order: Sequence[str] | None,
+    declared: Declaration,
+    scratch: Path,
+) -> tuple[Dataset, list[Failure]]:
+    """The cases that have a feature file, described in the log."""
+    slides, recipe, unreadable = load_slides(files, {n: c for n, c in cases.items() if n in files}, declared, scratch)
+    classes = checked_classes([slide.case.label for slide in slides], table, order)
+    dataset = Dataset(slides, classes, recipe, (table.column, table.patient_column))
+    counts = Counter(dataset.labels.tolist())
+    log.info(
+        "%d slides of %d patients. Column %s, %s: %s",
+        len(slides),
+        len(set(dataset.groups)),
+        table.column,
+        "ordered" if classes.ordered else "unordered",
+        ", ".join(f"{name} ({counts[index]})" for index, name in enumerate(classes.names)),
+    )
+    if anonymous := sum(slide.case.patient is None for slide in slides):
+        log.warning("%d slides have no patient id, so each counts as a patient of its own", anonymous)
+    return dataset, unreadable
+
+
+def checked_classes(labels: list[str], table: Labels, order: Sequence[str] | None) -> Classes:
+    if order is None and (stray := stray_label(labels)):
+        row = next(case.row for case in table.cases.values() if case.label == stray)
+        cause = f"row {row} has {stray!r} in column {table.column!r}, which otherwise holds grades"
+        raise InputError(table.path, cause, "Correct or empty that cell, or give its place with --class-order")
+    classes = find_classes(labels, order, table.zero_is_benign)
+    if not 2 <= len(classes.names) <= max(len(labels) // 2, 2):
+        raise InputError(
+            table.path,
+            f"column {table.column!r} gives these {len(labels)} slides {len(classes.names)} class(es) "
+            f"({name_a_few(list(classes.names))})",
+            "Training needs two or more classes with a few slides each; check --label-column",
+        )
+    return classes
+
+
+def table_for(
+    card: ModelCard,
+    files: dict[str, Path],
+    labels: StrPath,
+    label_column: str | None,
+    patient_column: str | None,
+    site_column: str | None = None,
+) -> Labels:
+    """The table, read by the columns that the model was trained on where it has them."""
+    usual = card.trained_on.label_column, card.trained_on.patient_column
+    return read_labels(Path(labels), label_column, patient_column, site_column, files, usual)
+
+
+def cases_to_test(
+    card: ModelCard, files: dict[str, Path], table: Labels
+) -> tuple[Matching, dict[str, int], list[Failure]]:
+    """Also each slide's class, for those whose label is one of the model's."""
+    matching, classes = table.match(files), card.classes
+    matching.log_leftovers()
+    if card.trained_on.patients and (anonymous := sum(case.patient is None for case in matching.cases.values())):
+        log.warning("%d slides have no patient id, so they cannot be checked against the training patients", anonymous)
+    indices, failures = {}, []
+    for name, case in matching.cases.items():
+        if (index := classes.index(case.label)) is None:
+            cause = f"its label {case.label!r} is none of the model's classes ({', '.join(classes.names)})"
+            failures.append(
+                Failure(str(files[name]), cause, f"Correct row {case.row} of {table.path}, or check --label-column")
+            )
+        else:
+            indices[name] = index
+    return matching, indices, failures
