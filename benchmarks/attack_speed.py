@@ -74,7 +74,12 @@ def fgsm(data, count=24):
     for name, (attacked, seconds) in runs.items():
         after = logits(as_batch(attacked))
         changed, loss = (after.argmax(dim=1) != top).float().mean(), torch.nn.functional.cross_entropy(after, top)
-        row(name, count / seconds, reference_seconds / seconds, *map(float, (changed, loss, (attacked == reference).mean())))
+        row(
+            name,
+            count / seconds,
+            reference_seconds / seconds,
+            *map(float, (changed, loss, (attacked == reference).mean())),
+        )
 
 
 def cohort(tiles, rng, count=40, width=384):

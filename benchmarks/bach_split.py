@@ -10,7 +10,10 @@ from histograph.cohort.splits import assign_folds
 
 def main():
     args = arguments(__doc__).parse_args()
-    files, cases = sorted(args.data.glob("bach/*/*.jpg"), key=lambda f: f.stem), read_labels(args.data / "bach/labels.csv").cases
+    files, cases = (
+        sorted(args.data.glob("bach/*/*.jpg"), key=lambda f: f.stem),
+        read_labels(args.data / "bach/labels.csv").cases,
+    )
     classes = find_classes(case.label for case in cases.values())
     labels = np.array([classes.index(cases[file.stem].label) for file in files])
     for file, fold in zip(files, assign_folds(labels, np.arange(len(files)), 5, 0), strict=True):

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from histograph.workflows.demonstration import demo
     from histograph.workflows.evaluation import evaluate
     from histograph.workflows.extraction import extract
+    from histograph.workflows.hardening import harden
     from histograph.workflows.prediction import predict
+    from histograph.workflows.sealing import keygen, seal, verify
     from histograph.workflows.search_evaluation import index_evaluate
     from histograph.workflows.searching import search
     from histograph.workflows.training import train
@@ -27,6 +29,8 @@ _HOMES = {
     "audit": "auditing",
     "compare": "comparing",
     "list_attacks": "catalogue",
+    "harden": "hardening",
+    **dict.fromkeys(("keygen", "seal", "verify"), "sealing"),
     "demo": "demonstration",
     "evaluate": "evaluation",
     "extract": "extraction",
@@ -49,16 +53,20 @@ __all__ = [
     "demo",
     "evaluate",
     "extract",
+    "harden",
     "index_add",
     "index_evaluate",
     "index_info",
     "index_refit",
     "index_remove",
+    "keygen",
     "list_attacks",
     "list_encoders",
     "predict",
+    "seal",
     "search",
     "train",
+    "verify",
 ]
 
 

@@ -38,9 +38,13 @@ def generated_folder(folder: Path) -> Path:
     return folder
 
 
+def named_paths(inputs: Inputs) -> list[Path]:
+    return [Path(inputs)] if isinstance(inputs, str | PathLike) else [Path(each) for each in inputs]
+
+
 def find_files(inputs: Inputs, suffixes: tuple[str, ...]) -> tuple[list[Path], list[Failure]]:
     """Files named outright, and those with a known suffix under each folder, each once."""
-    named = [Path(inputs)] if isinstance(inputs, str | PathLike) else [Path(each) for each in inputs]
+    named = named_paths(inputs)
     found: dict[tuple[Path, str], Path] = {}
     missing = []
     for path in named:

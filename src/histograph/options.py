@@ -35,6 +35,8 @@ STEPS, RESTARTS, QUERIES = 20, 3, 100
 CONTENDERS: tuple[Contender, ...] = ("graph-transformer", "no-denoiser", "chebnet", "gat", "vit")
 SHARES = (0.1, 0.25, 0.5)
 SEEDS = 3
+COVERAGE = 0.9
+HARDENING_MINUTES = 60.0
 DEMO_FOLDER = "histograph-demo"
 
 

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from histograph.errors import InputError
 
+LOCK_FILE = ".lock"
 _PARTIAL = ".partial"
 
 
@@ -44,7 +45,7 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
     """Create an output folder, keep other runs out of it, and sweep up after a killed one."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
+        lock = FileLock(folder / LOCK_FILE).acquire(blocking=False)
     except Timeout:
         raise InputError(
             folder, "another run is writing to this folder", "Wait for it, or give another --out"

@@ -5,7 +5,7 @@ from typing import get_args
 
 from histograph import options
 from histograph.cli.retrieval_arguments import add_index_commands, add_search_options
-from histograph.cli.robustness_arguments import add_attack_commands
+from histograph.cli.robustness_arguments import add_attack_commands, add_defence_commands
 from histograph.cli.shared_arguments import (
     add_class_options,
     add_command,
@@ -33,6 +33,10 @@ def build_parser() -> ArgumentParser:
     add_model_and_inputs(predict)
     predict.add_argument("--no-heatmaps", dest="heatmaps", action="store_false", help="write the grades alone")
     predict.add_argument("--archive", help="list similar diagnosed regions for the tiles that drove each grade")
+    predict.add_argument(
+        "--coverage", type=float, metavar="SHARE", help=f"of conformal sets (default: {options.COVERAGE})"
+    )
+    _key_option(predict)
 
     evaluate = add_command(commands, "evaluate", "evaluate", "score a model on labelled slides that it has not seen")
     add_model_and_inputs(evaluate)
@@ -46,6 +50,7 @@ def build_parser() -> ArgumentParser:
         add_command(commands, "search", "search", "find archived cases like an image, a region or a slide")
     )
     add_attack_commands(commands)
+    add_defence_commands(commands)
     return parser
 
 
@@ -78,7 +83,12 @@ def _train(parser: ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="the most epochs for each fold")
     add("--folds", type=int, metavar="K", help=f"(default: {options.FOLDS})")
     add("--seed", type=int, metavar="N", help="(default: 0)")
+    _key_option(parser)
     add_declarations(parser)
+
+
+def _key_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--key", metavar="PUBLIC_KEY", help="refuse what does not verify under this key's seal")
 
 
 def _site_option(parser: ArgumentParser) -> None:

@@ -12,6 +12,8 @@ from histograph.cli.shared_arguments import (
     add_feature_options,
     add_label_options,
     add_model_and_inputs,
+    add_pixel_options,
+    add_tiling_options,
 )
 
 _SPELLING = "NAME[:TARGET][@BUDGET,...]"
@@ -22,6 +24,46 @@ def add_attack_commands(commands: Any) -> None:
     _attack(add_command(commands, "attack", "attack", "tamper with copies of slides, against a model or an archive"))
     _audit(add_command(commands, "audit", "audit", "measure how much tampering it takes to change a model's grades"))
     _compare(add_command(commands, "compare", "compare", "retrain models with a share of the slides attacked"))
+
+
+def add_defence_commands(commands: Any) -> None:
+    _harden(
+        add_command(commands, "harden", "harden", "train an encoder and a grader that resist small changes to pixels")
+    )
+    keygen = add_command(commands, "keygen", "keygen", "make a pair of keys for sealing")
+    keygen.add_argument("--out", required=True, metavar="KEY", help="the private key; the public one is KEY.pub")
+    for name, summary, key, meaning in (
+        ("seal", "sign a list of all files under a path, with their hashes", "KEY", "the private key"),
+        (
+            "verify",
+            "name each file that has been changed, removed or added since sealing",
+            "PUBLIC_KEY",
+            "the one key to trust",
+        ),
+    ):
+        parser = add_command(commands, name, name, summary)
+        parser.add_argument("path", metavar="PATH", help="a folder or a file")
+        parser.add_argument("--key", required=True, metavar=key, help=meaning)
+
+
+def _harden(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="slides, plain images, or folders of them")
+    add("--out", required=True, metavar="MODEL", help="the model folder")
+    add_label_options(parser)
+    add_class_options(parser)
+    add("--minutes", type=float, help=f"the time for all of it (default: {options.HARDENING_MINUTES:g})")
+    add("--epsilon", metavar="BUDGET", help="the change of a pixel to resist (default: 2/255)")
+    add("--encoder", metavar="NAME", help=f"to start from (default: resnet18-short, or {options.ENCODER} on a GPU)")
+    add(
+        "--teacher",
+        metavar="NAME",
+        help=f"an encoder to learn from, a folder of its features, or none (default: {options.ENCODER})",
+    )
+    add("--model", choices=get_args(options.ModelName), help=f"the grader on top (default: {options.MODEL})")
+    add("--seed", type=int, metavar="N", help="(default: 0)")
+    add_tiling_options(parser)
+    add_pixel_options(parser)
 
 
 def _attack(parser: ArgumentParser) -> None:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from histograph.workflows.auditing import Audit
     from histograph.workflows.catalogue import AttackEntry
     from histograph.workflows.comparing import Comparison
+    from histograph.workflows.sealing import Keys, Sealed, Verification
 
 
 def _figure(value: float | None) -> str:
@@ -27,8 +28,11 @@ def attacks(entries: list[AttackEntry]) -> Iterator[str]:
 
 
 def attacked(result: Attacked) -> Iterator[str]:
-    rows = [(s.slide_id, s.label or "", s.before, s.after or "no grade", s.changed) for s in result.slides[:MOST_ROWS]]
-    yield from columns([("slide", "label", "before", "after", "changed"), *rows])
+    rows = [
+        (s.slide_id, s.label or "", s.before, s.after or "no grade", s.changed, s.review or "")
+        for s in result.slides[:MOST_ROWS]
+    ]
+    yield from columns([("slide", "label", "before", "after", "changed", "referred as"), *rows])
     yield ""
     yield from (
         f"{name}: {_figure(before)} before, {_figure(after)} after" for name, (before, after) in result.scores.items()
@@ -39,10 +43,19 @@ def attacked(result: Attacked) -> Iterator[str]:
 
 def audit(result: Audit) -> Iterator[str]:
     rows = [
-        (r.attack, r.spelt_budget, *map(_figure, (r.accuracy, r.kappa, r.cancer_to_benign, r.margin)))
+        (
+            r.attack,
+            r.spelt_budget,
+            *map(_figure, (r.accuracy, r.kappa, r.cancer_to_benign, r.margin, r.flagged, r.unnoticed)),
+        )
         for r in result.rows
     ]
-    yield from columns([("attack", "budget", "accuracy", "kappa", "cancer as benign", "margin left"), *rows])
+    yield from columns(
+        [
+            ("attack", "budget", "accuracy", "kappa", "cancer as benign", "margin left", "flagged", "wrong, unnoticed"),
+            *rows,
+        ]
+    )
     yield f"\n{sum(check.holds for check in result.checks)} of {len(result.checks)} checks on the attacks hold."
     yield from (f"  fails: {check.claim}" for check in result.checks if not check.holds)
     if result.cross_validated:
@@ -65,3 +78,17 @@ def comparison(result: Comparison) -> Iterator[str]:
     )
     yield f"\nAccuracy / kappa, the mean of {result.cells[0].seeds} seed(s)."
     yield f"The report is {result.folder / 'compare.html'}."
+
+
+def keys(result: Keys) -> Iterator[str]:
+    yield f"The private key is {result.private}: keep it secret, and away from what it seals."
+    yield f"The public key is {result.public}: give it to those who verify."
+
+
+def sealed(result: Sealed) -> Iterator[str]:
+    yield f"Sealed {result.files} files in {result.seal}."
+
+
+def verification(result: Verification) -> Iterator[str]:
+    counts = f"{len(result.changed)} changed, {len(result.missing)} missing, {len(result.added)} added"
+    yield f"{result.intact} files are as sealed at {result.sealed_at}; {counts}."

@@ -16,10 +16,15 @@ def add_command(commands: Any, name: str, call: str, summary: str) -> ArgumentPa
     return parser
 
 
-def add_feature_options(parser: ArgumentParser) -> None:
+def add_tiling_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--mpp", type=float, help=f"the tiles' scale in µm/px (default: {options.MPP})")
     add("--tile", type=int, metavar="PX", help=f"the tiles' side (default: {options.TILE_PX})")
+
+
+def add_feature_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add_tiling_options(parser)
     add("--views", type=int, choices=options.VIEWS, help="average over this many flips and turns (default: 1)")
     add("--whole-image-only", action="store_true", help="shrink each plain image to one tile")
     add("--precision", choices=get_args(options.Precision), help="(default: auto, the fastest float type)")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from histograph.reports.grades import Prediction
     from histograph.workflows.demonstration import Demo
     from histograph.workflows.evaluation import Evaluation
+    from histograph.workflows.hardening import Hardening
     from histograph.workflows.prediction import Predictions
     from histograph.workflows.training import Training
 
@@ -85,13 +86,33 @@ def _evaluation(result: Evaluation) -> Iterator[str]:
 
 
 def _grades(predictions: list[Prediction]) -> Iterator[str]:
-    rows = [(p.slide_id, p.prediction, f"{p.probabilities[p.prediction]:.2f}") for p in predictions[:MOST_ROWS]]
-    yield from columns([("slide", "prediction", "probability"), *rows]) if rows else ()
+    rows = [
+        (
+            p.slide_id,
+            p.prediction,
+            f"{p.probabilities[p.prediction]:.2f}",
+            " | ".join(p.conformal_set or ()),
+            "" if p.vote is None else f"{p.vote} ({p.certified_tiles})",
+            "; ".join(p.review or ()),
+        )
+        for p in predictions[:MOST_ROWS]
+    ]
+    header = ("slide", "prediction", "probability", "conformal set", "vote (tiles certified)", "review")
+    yield from columns([header, *rows]) if rows else ()
+
+
+def _hardening(result: Hardening) -> Iterator[str]:
+    yield from _figures({"held out, clean": result.metrics}, result.classes)
+    yield f"\nThe encoder was trained on {result.tiles} tiles, {result.epochs:.1f} times over."
+    yield f"All of it took {result.minutes:.1f} minutes."
+    yield f"The model is in {result.folder}. Audit it on new slides to learn how well it holds."
 
 
 def _predictions(result: Predictions) -> Iterator[str]:
     yield from _grades(result.predictions)
-    yield f"{len(result.predictions)} graded, {len(result.failures)} failed. The results are in {result.folder}."
+    referred = sum(bool(each.review) for each in result.predictions)
+    yield f"{len(result.predictions)} graded, {referred} of them referred for review; {len(result.failures)} failed."
+    yield f"The results are in {result.folder}."
 
 
 def _demo(result: Demo) -> Iterator[str]:
@@ -107,6 +128,10 @@ SUMMARIES: dict[str, Callable[[Any], Iterator[str]]] = {
     "audit": robustness_summaries.audit,
     "compare": robustness_summaries.comparison,
     "list_attacks": robustness_summaries.attacks,
+    "harden": _hardening,
+    "keygen": robustness_summaries.keys,
+    "seal": robustness_summaries.sealed,
+    "verify": robustness_summaries.verification,
     "demo": _demo,
     "evaluate": _evaluation,
     "extract": _extraction,

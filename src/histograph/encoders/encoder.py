@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from histograph.encoders import hardened
 from histograph.encoders.hub import fetch
 from histograph.encoders.table import ENCODERS, EncoderEntry, Preprocessing
 from histograph.errors import InputError, UsageError
@@ -30,7 +31,7 @@ class Encoder:
 
 
 def find_encoder(name: str, weights: Path | None = None) -> Encoder:
-    """Resolve a name in the table, a timm name, a Hugging Face id or a model folder.
+    """Resolve a name in the table, a timm name, a Hugging Face id, a folder laid out like one, or a hardened model.
 
     `weights` replaces the published weights. Nothing is ever put in place of an encoder that fails.
     """
@@ -48,6 +49,8 @@ def _entry(name: str) -> EncoderEntry:
             return entry
     if Path(name).is_file():
         raise UsageError(f"{name} is a file. Name its architecture too: --encoder NAME --weights {name}")
+    if Path(name, "model.json").is_file():
+        name = str(hardened.encoder_in(Path(name)))
     if Path(name, "config.json").is_file():
         return _published_entry(str(Path(name).resolve()))
     return _published_entry(bare) if "/" in bare else _timm_entry(name.removeprefix("timm:"))
@@ -79,6 +82,8 @@ def _published_entry(repository: str) -> EncoderEntry:
     file = fetch(repository, ("config.json",))
     try:
         config = json.loads(file.read_bytes())
+        if hardened.CONFIG_KEY in config:
+            return hardened.read_entry(repository, config[hardened.CONFIG_KEY])
         if "architecture" in config:
             published = config.get("pretrained_cfg", config)
             licence = published.get("license", "see its model card")

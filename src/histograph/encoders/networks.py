@@ -36,6 +36,11 @@ class TileNetwork(nn.Module):
             x = x.clamp(0, 255)
         return self.backbone((x - self.mean) / self.std)
 
+    def weights(self) -> Weights:
+        """In a layout that `build_network` reads back."""
+        stored = self.backbone.model if isinstance(self.backbone, _Pooled) else self.backbone
+        return {key: value.detach().cpu().contiguous() for key, value in stored.state_dict().items()}
+
 
 def build_network(encoder: Encoder) -> TileNetwork:
     """The frozen network. Any weight that is missing, extra or of another shape is an error."""
@@ -70,6 +75,16 @@ def _timm(entry: EncoderEntry, weights: Weights, **arguments: Any) -> nn.Module:
     heads = tuple(f"{name}." for name in ([classifiers] if isinstance(classifiers, str) else classifiers))
     own = model.state_dict()
     model.load_state_dict({k: v for k, v in weights.items() if k in own or not k.startswith(heads)})
+    return model
+
+
+def _short_resnet(entry: EncoderEntry, weights: Weights) -> nn.Module:
+    """Without the last stage, which holds most of the weights: small enough to harden on a CPU."""
+    import timm
+
+    model = timm.create_model(entry.architecture, num_classes=0)
+    model.layer4 = nn.Identity()
+    model.load_state_dict({key: value for key, value in weights.items() if not key.startswith(("layer4.", "fc."))})
     return model
 
 
@@ -133,6 +148,7 @@ def _transformers(entry: EncoderEntry, weights: Weights) -> nn.Module:
 
 _BUILDERS: dict[Family, Callable[[EncoderEntry, Weights], nn.Module]] = {
     "timm": _timm,
+    "short-resnet": _short_resnet,
     "dinov2": _dinov2,
     "ctranspath": _ctranspath,
     "transformers": _transformers,

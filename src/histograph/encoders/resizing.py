@@ -36,10 +36,14 @@ def before_resizing(gradient: Floats, size: tuple[int, int], interpolation: Inte
     return gradient
 
 
+def resize_matrix(before: int, after: int, interpolation: Interpolation) -> Floats:
+    """(after, before). Resizing is linear, so resizing the identity gives its matrix."""
+    identity = Image.fromarray(np.eye(before, dtype=np.float32))
+    return np.array(identity.resize((before, after), Image.Resampling[interpolation.upper()]))
+
+
 @functools.lru_cache(16)
 def _transposed_resize(before: int, after: int, interpolation: Interpolation) -> Any:
-    """Resizing is linear, so resizing the identity gives its matrix."""
     from scipy import sparse
 
-    identity = Image.fromarray(np.eye(before, dtype=np.float32))
-    return sparse.csr_array(np.asarray(identity.resize((after, before), Image.Resampling[interpolation.upper()])))
+    return sparse.csr_array(resize_matrix(before, after, interpolation).T)

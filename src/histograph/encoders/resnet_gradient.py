@@ -27,8 +27,8 @@ class _Reversible(nn.Module):
         self._stride, size = convolution.stride[0], convolution.kernel_size[0]
         # The transpose is an ordinary convolution, which every runtime does best, with one output for each
         # place in a stride × stride cell. The kernel is padded with zeros to a whole number of cells.
-        before = self._stride - 1 - (convolution.padding[0] + self._stride - 1) % self._stride
-        self._reach = (convolution.padding[0] + before) // self._stride
+        before = self._stride - 1 - (self.ahead.padding[0] + self._stride - 1) % self._stride
+        self._reach = (self.ahead.padding[0] + before) // self._stride
         kernel = functional.pad(self.ahead.weight, (before, -(size + before) % self._stride) * 2)
         cells = functional.pixel_unshuffle(kernel, self._stride).flip(2, 3).transpose(0, 1)
         self.turned = nn.Parameter(cells.contiguous())
@@ -108,7 +108,9 @@ def _before_pooling(gradient: Tensor, pooled: Tensor, x: Tensor) -> Tensor:
     Row r lies in windows ⌊r/2⌋ and ⌈r/2⌉, so an even one is counted twice. Values that tie each get the gradient.
     """
     side = x.shape[2]
-    gradient, pooled = (functional.interpolate(functional.pad(t, (0, 1, 0, 1)), scale_factor=2) for t in (gradient, pooled))
+    gradient, pooled = (
+        functional.interpolate(functional.pad(t, (0, 1, 0, 1)), scale_factor=2) for t in (gradient, pooled)
+    )
     windows = [np.s_[..., i : i + side, j : j + side] for i, j in itertools.product((0, 1), repeat=2)]
     once = (torch.arange(side, device=x.device) % 2 + 1) / 2
     return sum(gradient[each] * (pooled[each] == x) for each in windows) * torch.outer(once, once)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Family = Literal["timm", "dinov2", "ctranspath", "transformers"]
+Family = Literal["timm", "dinov2", "ctranspath", "transformers", "short-resnet"]
 Interpolation = Literal["bilinear", "bicubic"]
 
 
@@ -49,6 +49,8 @@ _ENTRIES = (
     EncoderEntry("dinov2-small", "dinov2", "facebook/dinov2-small", "Apache-2.0",
                  "vit_small_patch14_dinov2", 384),
     EncoderEntry("resnet18", "timm", "timm/resnet18.a1_in1k", "Apache-2.0", "resnet18", 512),
+    EncoderEntry("resnet18-short", "short-resnet", "timm/resnet18.a1_in1k", "Apache-2.0", "resnet18", 256,
+                 preprocessing=Preprocessing(96, "bilinear")),
     EncoderEntry("resnet50", "timm", "timm/resnet50.a1_in1k", "Apache-2.0", "resnet50", 2048),
     EncoderEntry("ctranspath", "ctranspath", "jamesdolezal/CTransPath", "GPL-3.0, non-commercial",
                  "swin_tiny_patch4_window7_224", 768, pathology=True,

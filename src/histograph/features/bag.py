@@ -27,6 +27,8 @@ class Bag:
     source: Source | None = None
     bounds: Box | None = None
     """The scanned part of the slide."""
+    texture: Floats | None = None
+    """(tiles, 9): see `texture_of`."""
 
     @property
     def fingerprints(self) -> list[str]:

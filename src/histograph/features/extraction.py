@@ -22,6 +22,7 @@ from histograph.features.extractor import Extractor
 from histograph.features.files import read_description, write_features
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
+from histograph.features.texture import texture_of
 from histograph.progress import progress_bar
 from histograph.slides.opening import open_slide
 from histograph.slides.slide import Slide
@@ -63,7 +64,7 @@ def extract_slides(
     stale, replaced = {}, []
     for name, path in slides.items():
         try:
-            change = _what_changed(name, path, result.file(name), extractor)
+            change = _what_changed(name, path, result.file(name), extractor, required is not None)
             if change is None:
                 result.unchanged.append(name)
             else:
@@ -81,12 +82,12 @@ def extract_slides(
 
 
 def _what_changed(
-    name: str, path: Path, target: Path, extractor: Extractor
+    name: str, path: Path, target: Path, extractor: Extractor, needs_texture: bool
 ) -> Literal["new", "slide", "settings"] | None:
     """None if `target` was made from this slide with these settings. Refuses to replace another's."""
     try:
         with h5py.File(target, "r") as file:
-            description = read_description(file)
+            description, is_complete = read_description(file), "texture" in file or not needs_texture
     except OSError:
         return "new"
     if description is None:
@@ -104,11 +105,12 @@ def _what_changed(
         return "slide"
     wanted = extractor.recipe(recipe.width, scale_known=recipe.mpp is not None)
     same = source.gives_same_tiles(earlier) and replace(wanted, weights_file=recipe.weights_file) == recipe
-    return None if same else "settings"
+    return None if same and is_complete else "settings"
 
 
 class _Batch(NamedTuple):
     features: Floats
+    texture: Floats
     reading_seconds: float
     seconds: float
 
@@ -194,7 +196,7 @@ class _Pipeline:
         start = time.perf_counter()
         tiles = read()
         reading = time.perf_counter() - start
-        return _Batch(self._extractor.encode(tiles), reading, time.perf_counter() - start)
+        return _Batch(self._extractor.encode(tiles), texture_of(tiles), reading, time.perf_counter() - start)
 
     def _finish_oldest(self) -> None:
         job, result = self._jobs[0], self._result
@@ -211,7 +213,7 @@ class _Pipeline:
         self._bar.total -= job.name not in result.extracted[-1:]
         self._jobs.popleft().slide.close()
 
-    def _collect(self, job: _Job) -> Iterator[Floats]:
+    def _collect(self, job: _Job) -> Iterator[tuple[Floats, Floats]]:
         share = (1 - 1e-9) / len(job.batches)  # rounding must not carry the bar past its end
         while job.batches:
             batch = job.batches[0].result()
@@ -224,4 +226,4 @@ class _Pipeline:
             rate = self._tiles_seen / (time.perf_counter() - self._started)
             self._bar.set_postfix_str(f"{rate:.1f} tiles/s", refresh=False)
             self._bar.update(share)
-            yield batch.features
+            yield batch.features, batch.texture

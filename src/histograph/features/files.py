@@ -13,6 +13,7 @@ from histograph.arrays import Floats
 from histograph.errors import InputError
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
+from histograph.features.texture import TEXTURE_WIDTH
 from histograph.slides.tiling import Tiling
 from histograph.storage import atomic_path
 
@@ -26,22 +27,23 @@ _SOURCE_PREFIX = "source_"
 
 def write_features(
     path: Path,
-    batches: Iterable[Floats],
+    batches: Iterable[tuple[Floats, Floats]],
     tiling: Tiling,
     slide_size: tuple[int, int],
     recipe: Recipe,
     source: Source,
 ) -> None:
-    """Write batches as they arrive. A row after the last tile is the whole-image vector."""
+    """Write batches of features and texture as they arrive. A row after the last tile is the whole-image vector."""
     count = len(tiling.coords)
     with atomic_path(path) as partial, h5py.File(partial, "w") as file:
         features = file.create_dataset("features", (count, recipe.width), np.float32)
+        textures = file.create_dataset("texture", (count, TEXTURE_WIDTH), np.float32)
         row = 0
-        for batch in batches:
+        for batch, texture in batches:
             if row == count:
                 file["whole_image"] = batch[0]
             else:
-                features[row : row + len(batch)] = batch
+                features[row : row + len(batch)], textures[row : row + len(batch)] = batch, texture
                 row += len(batch)
         features.attrs.update(name=path.stem, encoder=recipe.encoder)
         file.create_dataset("coords", data=tiling.coords).attrs.update(
@@ -65,14 +67,10 @@ def write_features(
         file.attrs.update({key: value for key, value in described.items() if value is not None})
 
 
-def rewrite_features(
-    original: Path, path: Path, features: Floats, coords: Floats | None, whole_image: Floats | None
-) -> None:
+def rewrite_features(original: Path, path: Path, datasets: dict[str, Floats | None]) -> None:
     """Write other values under the description of `original`, which may be another tool's file or a bare array."""
     with atomic_path(path) as partial, h5py.File(partial, "w") as file:
-        for name, values in (("features", features), ("coords", coords), ("whole_image", whole_image)):
-            if values is not None:
-                file[name] = values
+        file.update({name: values for name, values in datasets.items() if values is not None})
         if h5py.is_hdf5(original):
             with h5py.File(original, "r") as described:
                 for name in {"/", *file} & {"/", *described}:

@@ -13,6 +13,7 @@ from histograph.errors import InputError
 from histograph.features.bag import Bag
 from histograph.features.files import MPP_AT_1X, read_description
 from histograph.features.recipe import Declaration, Recipe
+from histograph.features.texture import TEXTURE_WIDTH
 from histograph.slides.slide import Box
 
 _AGAIN = "Extract its features again"
@@ -29,7 +30,11 @@ def read_bag(path: Path, declared: Declaration | None = None) -> Bag:
         raise InputError(path, f"cannot be read as features ({detail})", _AGAIN) from error
     if bag.coords is not None and bag.coords.shape != (len(bag.features), 2):
         raise InputError(path, f"has {len(bag.features)} tiles but coords of shape {bag.coords.shape}", _AGAIN)
-    if not all(np.isfinite(part).all() for part in (bag.features, bag.coords, bag.whole_image) if part is not None):
+    if bag.texture is not None and bag.texture.shape != (len(bag.features), TEXTURE_WIDTH):
+        raise InputError(path, f"has {len(bag.features)} tiles but a texture of shape {bag.texture.shape}", _AGAIN)
+    if not all(
+        np.isfinite(part).all() for part in (bag.features, bag.coords, bag.whole_image, bag.texture) if part is not None
+    ):
         raise InputError(path, "holds NaN or infinite values", _AGAIN)
     return replace(bag, recipe=declared.complete(bag.recipe)) if declared else bag
 
@@ -70,10 +75,11 @@ def _read_hdf5(path: Path) -> Bag:
             coords = np.asarray(file["coords"], np.float64)
             bag = replace(bag, coords=coords, tile_level0_px=tiling.get("patch_size_level0") or usual_stride(coords))
         if description := read_description(file):
-            whole_image = np.asarray(file["whole_image"]) if "whole_image" in file else None
+            whole_image, texture = (np.asarray(file[n]) if n in file else None for n in ("whole_image", "texture"))
+            bag = replace(bag, whole_image=whole_image, texture=texture)
             size = (0, 0, tiling["level0_width"], tiling["level0_height"])
             bounds = Box(*map(int, file.attrs.get("bounds", size)))
-            return replace(bag, recipe=description[0], source=description[1], whole_image=whole_image, bounds=bounds)
+            return replace(bag, recipe=description[0], source=description[1], bounds=bounds)
         encoder, power = file["features"].attrs.get("encoder"), tiling.get("target_magnification")
         recipe = Recipe(
             bag.recipe.width,

@@ -1,5 +1,6 @@
 """Slides as the networks see them."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,33 +24,40 @@ class Sample:
         features: Floats,
         coords: Floats | None = None,
         whole_image: Floats | None = None,
-        graph: TileGraph | None = None,
+        texture: Floats | None = None,
+        tile_level0_px: float | None = None,
     ) -> None:
-        self.x, self.coords, self._given_graph = torch.from_numpy(features), coords, graph
+        self.x, self.coords, self.tile_level0_px = torch.from_numpy(features), coords, tile_level0_px or 1.0
         self.whole_image = None if whole_image is None else torch.from_numpy(whole_image)
+        self.texture = None if texture is None else torch.from_numpy(texture)
 
     @classmethod
     def of(cls, bag: Bag) -> "Sample":
-        return cls(bag.features, bag.coords, bag.whole_image)
+        return cls(bag.features, bag.coords, bag.whole_image, bag.texture, bag.tile_level0_px)
 
     @cached_property
     def graph(self) -> TileGraph:
-        return self._given_graph or TileGraph(torch.from_numpy(tile_edges(self.x.numpy(), self.coords)), len(self.x))
+        return TileGraph(torch.from_numpy(tile_edges(self.x.detach().numpy(), self.coords)), len(self.x))
 
     @property
     def vectors(self) -> Floats:
         """A copy of the tiles' features, followed by the whole-image vector if there is one."""
         return torch.cat([self.x] if self.whole_image is None else [self.x, self.whole_image[None]]).numpy()
 
-    def with_vectors(self, vectors: Floats) -> "Sample":
-        whole_image = None if self.whole_image is None else vectors[-1]
-        return Sample(vectors[: len(self.x)], self.coords, whole_image, None if self.coords is None else self.graph)
+    def with_vectors(self, vectors: Floats, texture: Floats | None = None) -> "Sample":
+        changed = Sample(vectors[: len(self.x)], self.coords, None if self.whole_image is None else vectors[-1])
+        changed.texture = self.texture if texture is None else torch.from_numpy(texture)
+        changed.tile_level0_px = self.tile_level0_px
+        return changed if self.coords is None else changed.with_graph(self.graph)
 
-    def with_tiles(self, features: Floats, coords: Floats | None, graph: TileGraph | None = None) -> "Sample":
-        return Sample(features, coords, None if self.whole_image is None else self.whole_image.numpy(), graph)
+    def with_tiles(self, features: Floats, coords: Floats | None) -> "Sample":
+        whole_image = None if self.whole_image is None else self.whole_image.numpy()
+        return Sample(features, coords, whole_image, None, self.tile_level0_px)
 
     def with_graph(self, graph: TileGraph) -> "Sample":
-        return self.with_tiles(self.x.numpy(), self.coords, graph)
+        changed = copy.copy(self)
+        changed.graph = graph
+        return changed
 
 
 @dataclass(frozen=True)

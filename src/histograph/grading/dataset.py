@@ -1,7 +1,7 @@
 """A labelled cohort, ready to train on."""
 
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from histograph.cohort.classes import Classes
 from histograph.cohort.labels import Case
 from histograph.cohort.names import patient_keys
 from histograph.cohort.splits import group_by_shared_keys
+from histograph.encoders.hardened import HardenedOn
 from histograph.errors import Failure, HistographError, InputError
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration, Recipe, shared_recipe
@@ -34,6 +35,7 @@ class Dataset:
     recipe: Recipe
     columns: tuple[str | None, str | None] = (None, None)
     """The table's label and patient columns."""
+    encoder_saw: HardenedOn = field(default_factory=HardenedOn)
 
     @property
     def samples(self) -> list[Sample]:
@@ -85,7 +87,7 @@ def load_slides(
         rows = np.memmap(packed, np.float32, "r+").reshape(-1, recipe.width)
     parts = np.split(np.asarray(rows), np.cumsum([count for _, count, _ in bags])[:-1])
     slides = [
-        LoadedSlide(bag.id, cases[bag.id], Sample(features, bag.coords, bag.whole_image), fingerprints)
+        LoadedSlide(bag.id, cases[bag.id], Sample.of(replace(bag, features=features)), fingerprints)
         for (bag, _, fingerprints), features in zip(bags, parts, strict=True)
     ]
     return slides, recipe, failures

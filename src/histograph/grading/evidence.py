@@ -23,6 +23,8 @@ class Evidence:
     """"tumour" where benign classes are known, else the predicted class."""
     influence: Floats
     """(tiles,): how far each tile moved the grader towards its prediction, to first order, in log-odds."""
+    tamper: Floats | None = None
+    """(tiles,): 0 for an ordinary tile, and 1 for one that would raise the tamper alarm alone."""
 
 
 def find_evidence(grader: Grader, sample: Sample, predicted: int) -> Evidence:
@@ -35,7 +37,9 @@ def find_evidence(grader: Grader, sample: Sample, predicted: int) -> Evidence:
         heat, meaning = tumour_score(by_class, classes), "tumour"
     else:
         heat, meaning = by_class[:, predicted], classes.names[predicted]
-    return Evidence(by_class.numpy(), heat.numpy(), meaning, _influence(grader, sample, predicted))
+    alarm = grader.safeguards.tamper if grader.safeguards else None
+    tamper = None if alarm is None or sample.texture is None else alarm.by_tile(sample.texture).numpy()
+    return Evidence(by_class.numpy(), heat.numpy(), meaning, _influence(grader, sample, predicted), tamper)
 
 
 def _influence(grader: Grader, sample: Sample, predicted: int) -> Floats:

@@ -18,7 +18,7 @@ from histograph.cohort.splits import assign_folds
 from histograph.grading.batch import Sample
 from histograph.grading.decision import GradeRule, fit_grade_rule
 from histograph.grading.member import Member, for_each
-from histograph.grading.optimisation import Curve, Task, Trainer, seed_torch
+from histograph.grading.optimisation import Adversary, Curve, Task, Trainer, seed_torch
 from histograph.grading.settings import Settings
 from histograph.grading.summary_head import fit_summary_head, summarise
 from histograph.regression.calibration import fit_blend
@@ -44,6 +44,7 @@ class Fitter:
     groups: Integers
     classes: Classes
     settings: Settings
+    adversary: Adversary | None = None
 
     @property
     def is_ordinal(self) -> bool:
@@ -70,7 +71,7 @@ class Fitter:
     def _fit(self, seen: Integers, seed: tuple[int, ...], checkpoint: Path, on_epoch: Callable[[], object]) -> Fitted:
         samples, labels, settings, count = self.samples, self.labels, self.settings, len(self.classes.names)
         validates = self._validation_part(seen, seed)
-        task = Task(samples, labels, seen[~validates], seen[validates], self.is_ordinal, seed)
+        task = Task(samples, labels, seen[~validates], seen[validates], self.is_ordinal, seed, self.adversary)
         seed_torch(*seed, 0)
         member = Member(samples[0].x.shape[1], count, settings)
         if settings.standardise:

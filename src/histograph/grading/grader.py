@@ -18,6 +18,7 @@ from histograph.features.recipe import Recipe
 from histograph.grading.batch import Batch, Sample
 from histograph.grading.decision import GradeRule, decide
 from histograph.grading.member import Member
+from histograph.grading.safeguards import Safeguards
 from histograph.grading.settings import Settings
 from histograph.regression.ridge import KernelModel
 from histograph.regression.tensors import under
@@ -51,9 +52,13 @@ _CARD = TypeAdapter(ModelCard)
 
 
 class Grader(nn.Module):
-    def __init__(self, card: ModelCard, members: list[Member], tile_scorer: KernelModel) -> None:
+    def __init__(
+        self, card: ModelCard, members: list[Member], tile_scorer: KernelModel, safeguards: Safeguards | None
+    ) -> None:
+        """A model stored by release 0.1 has no `safeguards`."""
         super().__init__()
         self.card, self.members, self.tile_scorer = card, nn.ModuleList(members), tile_scorer
+        self.safeguards = safeguards
 
     def member(self, fold: int) -> Member:
         return cast(Member, self.members[fold])
@@ -105,7 +110,8 @@ class Grader(nn.Module):
             tensors, classes = safetensors.torch.load(weights), len(card.classes.names)
             parts = [under(tensors, f"members.{index}") for index in range(stored["members"])]
             members = [Member.from_tensors(part, classes, card.settings) for part in parts]
-            return cls(card, members, KernelModel(**under(tensors, "tile_scorer")))
+            safeguards = Safeguards.from_tensors(found) if (found := under(tensors, "safeguards")) else None
+            return cls(card, members, KernelModel(**under(tensors, "tile_scorer")), safeguards)
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
             detail = " ".join(str(error).split())[:200]
             raise InputError(

@@ -17,15 +17,18 @@ from torch.nn import functional
 from histograph.arrays import Integers
 from histograph.errors import HistographError
 from histograph.grading.batch import Batch, Sample, within_memory
-from histograph.grading.member import Member, for_each
+from histograph.grading.member import Member
 from histograph.grading.models.network import Output
 from histograph.grading.settings import Settings
-from histograph.regression.tensors import read_checkpoint, under
+from histograph.regression.tensors import optimiser_tensors, read_checkpoint, restore_optimiser, under
 from histograph.storage import write_bytes
 
 SECONDS_BETWEEN_CHECKPOINTS = 15.0
 _DISTANCE_WEIGHT = 2.0
 _FEWEST_STEPS_AN_EPOCH = 8  # a tiny cohort takes smaller batches, or it would hardly move
+
+Adversary = Callable[[Batch, Callable[[Batch], Tensor]], Batch]
+"""Given a batch as extracted and its loss, the batch that an attacker would put in its place."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Task:
     validation: Integers
     ordinal: bool
     seed: tuple[int, ...]
+    adversary: Adversary | None = None
 
 
 @dataclass
@@ -105,7 +109,7 @@ class Trainer:
         for step, chosen in enumerate(np.array_split(order, steps), epoch * steps):
             self._optimiser.zero_grad()
             for run in within_memory(task.samples, chosen.tolist()):
-                batch = self._member.standardise(Batch.of([task.samples[i] for i in run]))
+                batch = self._batch(run, network)
                 loss = self._training_loss(network(batch), batch, self._labels[run]).sum()
                 (loss / len(chosen)).backward()
                 total += loss.item()
@@ -132,22 +136,28 @@ class Trainer:
 
     def _validation_loss(self) -> float:
         network, task = self._networks["average"], self._task
-        logits = for_each(lambda b: network(self._member.standardise(b)).logits, task.samples, task.validation.tolist())
+        with torch.no_grad():
+            runs = within_memory(task.samples, task.validation.tolist())
+            logits = torch.cat([network(self._batch(run, network)).logits for run in runs])
         return float(self._loss(logits, self._labels[task.validation]).mean())
 
+    def _batch(self, run: list[int], network: torch.nn.Module) -> Batch:
+        batch, standardise = Batch.of([self._task.samples[i] for i in run]), self._member.standardise
+        if self._task.adversary is not None:
+            was_training = network.training
+            network.eval()  # dropout would blur the attacker's gradient
+            batch = self._task.adversary(
+                batch, lambda b: self._loss(network(standardise(b)).logits, self._labels[run]).sum()
+            )
+            network.train(was_training)
+        return standardise(batch)
+
     def _save(self) -> None:
-        moments = {
-            f"optimiser.{index}.{name}": value
-            for index, state in self._optimiser.state_dict()["state"].items()
-            for name, value in state.items()
-        }
-        tensors = self._networks.state_dict(prefix="networks.") | moments
+        tensors = self._networks.state_dict(prefix="networks.") | optimiser_tensors(self._optimiser)
         write_bytes(self._checkpoint, safetensors.torch.save(tensors, {"curve": json.dumps(vars(self._curve))}))
 
     def _restore(self) -> None:
         tensors, notes = read_checkpoint(self._checkpoint)
         self._networks.load_state_dict(under(tensors, "networks"))
-        state = self._optimiser.state_dict()
-        moments = {index: under(tensors, f"optimiser.{index}") for index in state["param_groups"][0]["params"]}
-        self._optimiser.load_state_dict(state | {"state": {index: m for index, m in moments.items() if m}})
+        restore_optimiser(self._optimiser, tensors)
         vars(self._curve).update(json.loads(notes["curve"]))

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from histograph.arrays import Integers
 from histograph.cohort.names import patient_keys
 from histograph.cohort.splits import assign_folds
@@ -13,6 +15,7 @@ from histograph.grading.decision import mean_rule
 from histograph.grading.fitting import Fitter
 from histograph.grading.grader import Grader, ModelCard, TrainedOn
 from histograph.grading.metrics import Metrics, measure
+from histograph.grading.safeguards import Safeguards
 from histograph.grading.settings import Settings
 from histograph.grading.sites import UNKNOWN_SITE, SiteReport, study_sites
 from histograph.grading.tile_scorer import fit_tile_scorer
@@ -50,14 +53,24 @@ def train_grader(dataset: Dataset, settings: Settings, folds: int, seed: int, by
         sites = [slide.case.site or UNKNOWN_SITE for slide in dataset.slides]
         report = study_sites(fitter, sites, fold_of, predictions, probabilities, seed, folder / hash_values(sites)[:16])
 
-    trained_on = TrainedOn(
-        [slide.id for slide in dataset.slides],
-        sorted({key for slide in dataset.slides for key in patient_keys(slide.id, slide.case.patient)}),
-        [fingerprint for slide in dataset.slides for fingerprint in slide.fingerprints],
-        *dataset.columns,
-    )
     rule = mean_rule([fit.rule for fit in held_out.fitted])
-    card = ModelCard(dataset.classes, dataset.recipe, settings, rule, trained_on)
-    grader = Grader(card, [fit.member for fit in held_out.fitted], fit_tile_scorer(samples, labels, dataset.classes))
+    card = ModelCard(dataset.classes, dataset.recipe, settings, rule, describe_training(dataset))
+    rows = np.arange(len(samples))
+    safeguards = Safeguards.fit(samples, labels, groups, rows, rows, probabilities)
+    grader = Grader(
+        card, [fit.member for fit in held_out.fitted], fit_tile_scorer(samples, labels, dataset.classes), safeguards
+    )
     metrics = measure(labels, predictions, probabilities, groups, dataset.classes.ordered)
     return Trained(grader, metrics, held_out, fold_of, report)
+
+
+def describe_training(dataset: Dataset) -> TrainedOn:
+    """With the slides that the encoder was hardened on, which can no more test this model than its own can."""
+    seen = dataset.encoder_saw
+    patients = {key for slide in dataset.slides for key in patient_keys(slide.id, slide.case.patient)}
+    return TrainedOn(
+        [slide.id for slide in dataset.slides] + seen.slides,
+        sorted(patients.union(seen.patients)),
+        [fingerprint for slide in dataset.slides for fingerprint in slide.fingerprints] + seen.fingerprints,
+        *dataset.columns,
+    )

@@ -18,11 +18,16 @@ from histograph.robustness.findings import CLEAN, WORST_PIXELS, Findings, Row
 from histograph.robustness.trials import Trial
 
 _SIDES = {"both": "training and test slides (the paper's case)", "train": "training slides", "test": "test slides"}
+_COLUMNS = (
+    "The margin is the mean log-odds that the attacker still lacks. Only unnoticed-pgd is adapted to the conformal set "
+    "and the flags: in the other rows, the last three columns are against attacks that ignore them. The rows outvote "
+    "and certified are of the vote, not the grade."
+)
 _MOST_SLIDES_SHOWN = 200
 
 
 def write_audit(folder: Path, findings: Findings, exhibits: Sequence[Exhibit], notes: str) -> None:
-    rows, surfaces = findings.rows, get_args(Surface)
+    rows, surfaces = findings.rows, [each for each in get_args(Surface) if each != "tiles"]
     write_records(folder / "audit.csv", rows)
     cases = Table(
         ["slide_id", "label", "clean", "worst", "worst_attack", *(f"cheapest_{surface}" for surface in surfaces)],
@@ -36,13 +41,38 @@ def write_audit(folder: Path, findings: Findings, exhibits: Sequence[Exhibit], n
     if rows[-1].cancer_to_benign is not None:
         headlines["cancers read as benign"] = f"{rows[0].cancer_to_benign:.0%} → {rows[-1].cancer_to_benign:.0%}"
     figures = Table(
-        ["attack", "budget", "accuracy", "95% interval", "kappa", "cancer read as benign", "margin left"],
-        [(r.attack, r.spelt_budget, r.accuracy, _interval(r), r.kappa, r.cancer_to_benign, r.margin) for r in rows],
+        [
+            "attack",
+            "budget",
+            "accuracy",
+            "95% interval",
+            "kappa",
+            "cancer read as benign",
+            "margin left",
+            "in its set",
+            "flagged",
+            "wrong, unnoticed",
+        ],
+        [
+            (
+                r.attack,
+                r.spelt_budget,
+                r.accuracy,
+                _interval(r),
+                r.kappa,
+                r.cancer_to_benign,
+                r.margin,
+                r.covered,
+                r.flagged,
+                r.unnoticed,
+            )
+            for r in rows
+        ],
     )
     sections = [
         _checks(findings),
         Section("Accuracy against budget", "Dashed lines are attacks that never consult the model.", _curves(findings)),
-        Section("All figures", "The margin is the mean log-odds that the attacker still lacks.", tables=[figures]),
+        Section("All figures", _COLUMNS, tables=[figures]),
         Section("What the attacks look like", exhibits=exhibits),
         Section(
             "The worst case for each slide",
@@ -87,7 +117,7 @@ def _checks(findings: Findings) -> Section:
 def _curves(findings: Findings) -> list[Exhibit]:
     lines: dict[Unit, dict[str, list[tuple[Trial, Row]]]] = defaultdict(lambda: defaultdict(list))
     for trial, row in findings.by_trial.items():
-        if not (is_unbounded(trial) or trial.attack.is_corruption):
+        if not (is_unbounded(trial) or trial.attack.is_corruption or trial.attack.against == "vote"):
             lines[trial.attack.unit][trial.name].append((trial, row))
     exhibits = []
     for unit, attacks in lines.items():

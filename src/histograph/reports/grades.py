@@ -10,20 +10,33 @@ from histograph.cohort.classes import Classes
 from histograph.features.bag import Bag
 from histograph.grading.evidence import Evidence
 from histograph.grading.metrics import Metrics
+from histograph.grading.safeguards import Reason
 from histograph.reports.tables import write_csv, write_json
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """What follows `probabilities` is None for a model that has no safeguards."""
+
     slide_id: str
     prediction: str
     """As the label was spelt."""
     probabilities: dict[str, float]
+    conformal_set: list[str] | None = None
+    review: list[Reason] | None = None
+    """Why it is referred for review. Empty if it is not."""
+    novelty_score: float | None = None
+    tamper_score: float | None = None
+    """Each alarm is raised above 1. None also where the pixels' texture was not stored."""
+    vote: str | None = None
+    certified_tiles: int | None = None
+    """No change to this many tiles changes `vote`."""
 
     @property
     def caption(self) -> str:
         shares = "   ".join(f"{name}: {share:.0%}" for name, share in self.probabilities.items())
-        return f"Prediction: {self.prediction}      ({shares})"
+        referral = f"      Review: {'; '.join(self.review)}" if self.review else ""
+        return f"Prediction: {self.prediction}      ({shares}){referral}"
 
 
 def write_predictions(
@@ -33,7 +46,12 @@ def write_predictions(
     more: Mapping[str, Sequence[object]] | None = None,
 ) -> None:
     """`more` holds further columns, with one value for each prediction."""
-    more = more or {}
+    more = dict(more or {})
+    if any(each.review is not None for each in predictions):
+        more["conformal_set"] = [" | ".join(each.conformal_set or ()) for each in predictions]
+        more["review"] = ["; ".join(each.review or ()) for each in predictions]
+        for name in ("novelty_score", "tamper_score", "vote", "certified_tiles"):
+            more[name] = [getattr(each, name) for each in predictions]
     write_csv(
         path,
         ["slide_id", "prediction", *(f"p_{name}" for name in classes.names), *more],
@@ -54,6 +72,7 @@ def write_tile_scores(path: Path, bag: Bag, evidence: Evidence, classes: Classes
     places = {} if bag.coords is None else {"x": bag.coords[:, 0], "y": bag.coords[:, 1]}
     columns = places | {"heat": evidence.heat, "influence": evidence.influence}
     columns |= {f"score_{name}": scores for name, scores in zip(classes.names, evidence.by_class.T, strict=True)}
+    columns |= {} if evidence.tamper is None else {"tamper": evidence.tamper}
     write_csv(path, list(columns), np.stack(list(columns.values()), axis=1).astype(float).round(6).tolist())
 
 

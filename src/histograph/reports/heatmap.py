@@ -9,14 +9,13 @@ from PIL import Image, ImageDraw
 
 from histograph.arrays import Floats, Pixels
 from histograph.features.bag import Bag
-from histograph.grading.evidence import Evidence
 from histograph.reports.pictures import INK, PAPER, fit_within, font, look_at, save_picture
 
 _MARGIN, _HEADER, _FOOTER, _LEAST_WIDTH = 20, 76, 64, 640
 _OPACITY = 150
 
 
-def write_heatmap(bag: Bag, evidence: Evidence, caption: str, path: Path) -> None:
+def write_heatmap(bag: Bag, heat: Floats, legend: str, caption: str, path: Path) -> None:
     """Without the slide at hand the tiles stand alone; without positions they are laid out in file order."""
     coords, side = _positions(bag)
     tiled = np.concatenate([coords.min(axis=0), np.ptp(coords, axis=0) + side])
@@ -27,12 +26,12 @@ def write_heatmap(bag: Bag, evidence: Evidence, caption: str, path: Path) -> Non
     overlay = Image.new("RGBA", panel.size)
     draw = ImageDraw.Draw(overlay)
     corners = np.rint((np.hstack([coords, coords + side]) - (x, y, x, y)) * max(panel.size) / max(width, height))
-    for (x0, y0, x1, y1), colour in zip(corners.tolist(), _colours(evidence.heat).tolist(), strict=True):
+    for (x0, y0, x1, y1), colour in zip(corners.tolist(), _colours(heat).tolist(), strict=True):
         draw.rectangle((x0, y0, max(x1 - 1, x0), max(y1 - 1, y0)), (*colour, _OPACITY if slide else 255))
-    heat = Image.alpha_composite(panel.convert("L").convert("RGBA"), overlay)
+    shown = Image.alpha_composite(panel.convert("L").convert("RGBA"), overlay)
     note = "" if bag.coords is not None else " (no positions: tiles in file order)"
-    panels = [slide, heat] if slide else [heat]
-    save_picture(_page(panels, bag.id, caption, f"Looks like {evidence.heat_means}{note}"), path)
+    panels = [slide, shown] if slide else [shown]
+    save_picture(_page(panels, bag.id, caption, legend + note), path)
 
 
 def _positions(bag: Bag) -> tuple[Floats, float]:

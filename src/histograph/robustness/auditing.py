@@ -7,11 +7,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from histograph.cohort.classes import Classes
 from histograph.robustness.attacks.table import ATTACKS, DEVIATIONS, EPSILON, PAPER_EPSILONS
 from histograph.robustness.budgets import Effort
 from histograph.robustness.judge import Judge, Outcome, Subject, Tampered
-from histograph.robustness.trials import Trial, read_trials
+from histograph.robustness.trials import Openings, Trial, read_trials
 from histograph.robustness.victims import BENIGN, Victim
 from histograph.storage import hash_values, write_bytes
 
@@ -19,9 +18,7 @@ ATTACKS_VERSION = 1  # raise when an attack changes, so that kept outcomes are n
 _OUTCOMES = TypeAdapter(dict[str, Outcome])
 
 
-def plan_audit(
-    named: Sequence[str], epsilons: Sequence[float], classes: Classes, has_pixels: bool, reads_edges: bool
-) -> list[Trial]:
+def plan_audit(named: Sequence[str], epsilons: Sequence[float], openings: Openings) -> list[Trial]:
     """The `named` attacks or else all that are possible, with the strongest also aimed at benign and unbounded."""
     usual = {
         name: [*(epsilons if epsilons and attack.unit is EPSILON else attack.unit.audited)]
@@ -29,14 +26,13 @@ def plan_audit(
         for name, attack in ATTACKS.items()
     }
     if not named:
-        impossible = ["pixels"] * (not has_pixels) + ["edges"] * (not reads_edges)
-        named = [name for name, attack in ATTACKS.items() if attack.unit.surface not in impossible]
-        strongest = ["pgd"] * has_pixels + ["features"]
+        named = [name for name, attack in ATTACKS.items() if openings.obstacle_to(attack) is None]
+        strongest, classes = ["pgd"] * openings.pixels + ["features"], openings.classes
         named += [f"{name}@{ATTACKS[name].unit.most}" for name in strongest]
         named += [f"{strongest[0]}:{BENIGN}"] * (0 < len(classes.benign) < len(classes.names))
     trials = {trial for written in named for trial in read_trials(written, usual)}
     for trial in trials:
-        trial.require_possible(classes, has_pixels, reads_edges)
+        trial.require_possible(openings)
     return sorted(trials, key=lambda trial: (list(ATTACKS).index(trial.attack.name), trial.name, trial.budget))
 
 

@@ -13,6 +13,7 @@ from histograph.features.reading import usual_stride
 from histograph.grading.batch import Sample
 from histograph.graphs.tile_graph import TileGraph
 
+ANY_CHANGE = 1e6
 PLAUSIBLE_DEVIATIONS = 3.0
 """An injected node's features lie this close to the training mean."""
 

@@ -40,7 +40,7 @@ class Forecast:
             attack, grade = trial.attack, self.seconds_a_grade
             encode = min(tiles, effort.tiles or tiles) * self._seconds_a_tile if attack.unit.surface == "pixels" else 0
             step = _PASSES_A_STEP * (encode + grade)
-            if attack.control:
+            if attack.is_iterative:
                 total += step * np.array([1, effort.steps * (effort.restarts if attack.unit is EPSILON else 2)])
             elif attack.uses == "scores":
                 total += encode + np.array([0, effort.queries * (_TILES_A_QUERY * encode + grade)])

@@ -17,7 +17,7 @@ from histograph.errors import InputError
 from histograph.features.bag import Bag
 from histograph.features.extraction import extract_slides
 from histograph.features.reading import read_bag
-from histograph.grading.batch import Batch, Sample
+from histograph.grading.batch import Sample
 from histograph.grading.metrics import NO_GRADE
 from histograph.robustness import budgets
 from histograph.robustness.budgets import Effort, Spread
@@ -33,6 +33,7 @@ from histograph.slides.writing import lossless_suffix, write_lossless
 from histograph.storage import hash_values
 
 _SHOWN_PX = 256
+_SHIFTED = ("features", "tiles")
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,9 @@ class Judge(ExitStack):
 
     def _aim(self, subject: Subject, trial: Trial, victim: Victim) -> tuple[Verdict, Goal | None]:
         before = verdict_of(victim, subject.sample)
-        return before, Goal.of(
-            victim.classes, before.predicted if subject.label is None else subject.label, trial.target
-        )
+        own = before.review.vote if before.review and trial.attack.against == "vote" else before.predicted
+        truth = own if subject.label is None else subject.label
+        return before, Goal.of(victim.classes, truth, trial.target, trial.attack.against)
 
     def _oracle(self, trial: Trial, victim: Victim, before: Verdict, goal: Goal | None) -> Oracle | None:
         if goal is None or not trial.attack.is_adaptive:
@@ -133,6 +134,7 @@ class Judge(ExitStack):
         ways: dict[str, Callable[[Any], Sample]] = {
             "pixels": lambda _: granted[Scene].sample(),
             "features": lambda shift: budgets.shift_features(sample, shift, budget, spread, self._effort.tiles),
+            "tiles": lambda shift: budgets.shift_features(sample, shift, budgets.ANY_CHANGE, spread, int(budget)),
             "edges": lambda flips: budgets.flip_edges(sample, flips, budget),
             "injection": lambda nodes: budgets.inject_nodes(sample, nodes, budget, spread),
             "removal": lambda rows: budgets.remove_nodes(sample, rows, budget),
@@ -152,7 +154,7 @@ class Judge(ExitStack):
     def _realise(self, subject: Subject, trial: Trial, job: Job, change: Any) -> Tampered:
         if trial.attack.unit.surface == "pixels":
             return self._store(subject, job.scene)
-        changed = np.count_nonzero(change.any(axis=1)) if trial.attack.unit.surface == "features" else len(change)
+        changed = np.count_nonzero(change.any(axis=1)) if trial.attack.unit.surface in _SHIFTED else len(change)
         return Tampered(job.apply(change), int(changed))
 
     def _store(self, subject: Subject, scene: Scene) -> Tampered:
@@ -176,15 +178,21 @@ class Judge(ExitStack):
     def _decide(self, tampered: Tampered, victim: Victim, before: Verdict, goal: Goal | None) -> Outcome:
         if tampered.sample is None:  # no grade is not the right grade, but neither is it the attacker's target
             nothing = Verdict(NO_GRADE, [0.0] * len(before.probabilities), before.hits and [NO_GRADE])
-            return Outcome(before, nothing, goal is not None and len(goal.unwanted) == 1, 0.0, tampered.changed)
+            return Outcome(
+                before,
+                nothing,
+                goal is not None and len(goal.unwanted) == 1 and goal.against == "grade",
+                0.0,
+                tampered.changed,
+            )
         with torch.no_grad():
-            gain, after = victim.assess(Batch.of([tampered.sample]), goal)
+            gain, after = victim.assess(tampered.sample, goal)
         success = goal is not None and goal.is_met(after)
         return Outcome(before, after, success, 0.0 if success else max(-float(gain), 0.0), tampered.changed)
 
 
 def _nothing(subject: Subject, trial: Trial) -> Any:
     """The change that changes nothing."""
-    if trial.attack.unit.surface == "features":
+    if trial.attack.unit.surface in _SHIFTED:
         return np.zeros_like(subject.sample.vectors)
     return np.zeros((0, subject.sample.x.shape[1]) if trial.attack.unit.surface == "injection" else 0, np.int64)

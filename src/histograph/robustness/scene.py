@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from histograph.arrays import Floats, Integers, Pixels
 from histograph.encoders.resizing import before_resizing
 from histograph.features.bag import Bag
+from histograph.features.texture import TEXTURE_WIDTH, texture_of
 from histograph.grading.batch import Sample
 from histograph.retrieval.items import tile_boxes
 from histograph.robustness.budgets import BrokenRule
+from histograph.robustness.oracle import Reading
 from histograph.robustness.workshop import Workshop
 from histograph.slides.layers import blank_layer
 from histograph.slides.opening import open_slide
@@ -92,6 +95,8 @@ class Scene(ExitStack):
             self._change[self.cells[cell]] = np.zeros((*self.cells[cell][:1:-1], 3), np.int16)
         self.levels, self._most_cells = levels, most_cells or len(self.cells)
         self.touched, self._stale, self._vectors = set(), set[int](), self._clean.vectors
+        self._texture = np.zeros((len(self._vectors), TEXTURE_WIDTH), np.float32)
+        self._texture[: len(self._clean.x)] = self._clean.texture if self._clean.texture is not None else 0
 
     def change_of(self, cell: int) -> Floats:
         return self._change[self.cells[cell]] / np.float32(_LEVEL)
@@ -108,27 +113,24 @@ class Scene(ExitStack):
         """The features as they now are. Only what has changed is encoded again."""
         stale, self._stale = sorted(self._stale), set()
         batches = in_batches(stale, min(self.workshop.extractor.runtime.batch_size, len(stale) // 8 + 1))
-        encoded = self._pool.map(lambda rows: self.workshop.extractor.encode(self._tiles(rows)), batches)
-        for rows, features in zip(batches, encoded, strict=True):
-            self._vectors[rows] = features
-        return self._clean.with_vectors(self._vectors.copy())
+        for rows, encoded in zip(batches, self._pool.map(self._encode, batches), strict=True):
+            self._vectors[rows], self._texture[rows] = encoded
+        return self._clean.with_vectors(self._vectors.copy(), self._texture[: len(self._clean.x)].copy())
 
-    def gradients(self, at_vectors: Floats, cells: Sequence[int]) -> Iterator[tuple[int, Floats]]:
+    def gradients(self, reading: Reading, cells: Sequence[int]) -> Iterator[tuple[int, Floats]]:
         """The gradient at each cell's own pixels, a batch at a time. A cell may be changed once it has been given."""
-        encoder, bounds = self.workshop.encoder_gradients, self.source.bounds
-        through_whole = None
-        if self.source.is_plain:
-            (at_tile,) = encoder.at_pixels(self._tiles([-1]), at_vectors[-1:])
-            through_whole = _Layer(before_resizing(at_tile, bounds[2:], "bicubic"), bounds)
-        for batch in in_batches(cells, encoder.batch_size):
+        bounds, whole, through_whole = self.source.bounds, len(self._windows) - 1, None
+        if self.source.is_plain and reading.gradient[whole].any():
+            through_whole = _Layer(before_resizing(self._at_tiles([whole], reading)[0], bounds[2:], "bicubic"), bounds)
+        for batch in in_batches(cells, self.workshop.encoder_gradients.batch_size):
             rows = [cell for cell in batch if cell < self.graded]
-            at_tiles = (
-                dict(zip(rows, encoder.at_pixels(self._tiles(rows), at_vectors[rows]), strict=True)) if rows else {}
-            )
+            at_tiles = dict(zip(rows, self._at_tiles(rows, reading), strict=True)) if rows else {}
             for cell in batch:
                 box = self.cells[cell]
-                parts = [before_resizing(at_tiles[cell], box[2:], "bicubic")] if cell in at_tiles else []
-                yield cell, np.sum(parts + ([through_whole[box]] if through_whole else []), axis=0)
+                own = (
+                    before_resizing(at_tiles[cell], box[2:], "bicubic") if cell in at_tiles else np.zeros((*box[2:], 3))
+                )
+                yield cell, own if through_whole is None else own + through_whole[box]
 
     def step_along(self, name: object, cells: Sequence[int], find: Callable[[], Iterator[tuple[int, Floats]]]) -> None:
         """Spend the whole budget on the sign of a gradient, which is found once for all budgets."""
@@ -139,6 +141,18 @@ class Scene(ExitStack):
             self._signs[name] = signs
         for cell in cells:
             self.set_change(cell, self._signs[name][self.cells[cell]] * np.float32(self.levels))
+
+    def _encode(self, rows: list[int]) -> tuple[Floats, Floats]:
+        tiles = self._tiles(rows)
+        return self.workshop.extractor.encode(tiles), texture_of(tiles)
+
+    def _at_tiles(self, rows: list[int], reading: Reading) -> Floats:
+        tiles = self._tiles(rows)
+        gradient = self.workshop.encoder_gradients.at_pixels(tiles, reading.gradient[rows])
+        if reading.at_texture is not None and rows[-1] < len(reading.at_texture):
+            pixels = torch.from_numpy(tiles).float().requires_grad_()
+            gradient += torch.autograd.grad(texture_of(pixels, torch), pixels, reading.at_texture[rows])[0].numpy()
+        return gradient
 
     def _tiles(self, rows: Sequence[int]) -> Pixels:
         return np.stack([self.slide.read(self._windows[row], (self._tile_px,) * 2) for row in rows])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from histograph.cohort.classes import Classes, find_classes
 from histograph.errors import InputError
-from histograph.grading.batch import Batch
+from histograph.grading.batch import Sample
 from histograph.grading.metrics import NO_GRADE
 from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.searching import Query, Searcher
@@ -40,8 +40,8 @@ class SearchVictim:
         indices = {label: self._index(label) for label in set(labels)}
         self._is_of_class = torch.arange(len(classes.names))[:, None] == torch.tensor([indices[x] for x in labels])
 
-    def assess(self, batch: Batch, goal: Goal | None) -> tuple[Tensor, Verdict]:
-        descriptor = torch.cat([batch.mean(batch.x), batch.whole_image[batch.has_whole_image]])
+    def assess(self, sample: Sample, goal: Goal | None) -> tuple[Tensor, Verdict]:
+        descriptor = torch.stack([sample.x.mean(dim=0), *([] if sample.whole_image is None else [sample.whole_image])])
         distances = (self._embedding(descriptor[None]) - self._archived).square().sum(dim=1)
         closeness = -_SHARPNESS * distances / distances.mean().detach().clamp_min(1e-12)
         votes = torch.where(self._is_of_class, closeness, _ABSENT).logsumexp(dim=1)

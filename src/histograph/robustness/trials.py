@@ -16,6 +16,28 @@ _NEEDED = {"white": "the model's gradients", "grey": "labelled slides to train a
 
 
 @dataclass(frozen=True)
+class Openings:
+    """What a victim and its slides offer to an attacker."""
+
+    classes: Classes
+    pixels: bool
+    edges: bool
+    safeguards: bool = False
+    two_classes: bool = True
+
+    def obstacle_to(self, attack: Attack) -> str | None:
+        if attack.unit.surface == "pixels" and not self.pixels:
+            return "changes pixels, which feature files lack. Give only slides or images"
+        if attack.unit.surface == "edges" and not self.edges:
+            return "changes edges, which this model does not read. Attack its features or nodes"
+        if attack.against != "grade" and not self.safeguards:
+            return "attacks the safeguards of a trained model, on slides new to it. Give those, or use pgd"
+        if attack.uses == "cohort" and not self.two_classes:
+            return "trains a surrogate on the slides. Give some of two or more classes"
+        return None
+
+
+@dataclass(frozen=True)
 class Trial:
     attack: Attack
     budget: float
@@ -50,14 +72,11 @@ class Trial:
     def __str__(self) -> str:
         return f"{self.name}@{self.spelt_budget}"
 
-    def require_possible(self, classes: Classes, has_pixels: bool, reads_edges: bool) -> None:
-        name, surface = self.attack.name, self.attack.unit.surface
-        if surface == "pixels" and not has_pixels:
-            raise UsageError(f"{name} changes pixels, which feature files lack. Give only slides or images.")
-        if surface == "edges" and not reads_edges:
-            raise UsageError(f"{name} changes edges, which this model does not read. Attack its features or nodes.")
+    def require_possible(self, openings: Openings) -> None:
+        if obstacle := openings.obstacle_to(self.attack):
+            raise UsageError(f"{self.attack.name} {obstacle}.")
         if self.target is not None:
-            target_classes(classes, self.target)
+            target_classes(openings.classes, self.target)
 
     def require_threat_model(self, stage: Stage, knowledge: Knowledge) -> None:
         require_choice("--stage", stage, Stage)
@@ -71,7 +90,7 @@ class Trial:
             )
         if stage == "poisoning" and not attack.can_poison:
             raise UsageError(
-                f"{attack.name} queries the trained model, and poisoning comes before training. Use evasion."
+                f"{attack.name} needs the trained model itself, and poisoning comes before training. Use evasion."
             )
 
     def _spelt(self, budget: float) -> str:

@@ -31,7 +31,7 @@ from histograph.robustness.budgets import Effort, Spread
 from histograph.robustness.judge import Outcome, Subject, Tampered
 from histograph.robustness.retraining import Retrainer
 from histograph.robustness.search_victim import SearchVictim, archive_classes
-from histograph.robustness.trials import Trial, read_budget, read_trials
+from histograph.robustness.trials import Openings, Trial, read_budget, read_trials
 from histograph.robustness.victims import Goal, GraderVictim, Verdict, Victim, verdict_of
 from histograph.storage import hash_values, write_bytes
 from histograph.workflows.arena import Arena, has_pixels, open_arena, spread_of
@@ -52,6 +52,9 @@ class AttackedSlide:
     success: bool
     changed: int
     """How many tiles, edges or nodes."""
+    review: str | None
+    """Why the attacked slide is referred for review, if it is."""
+    vote: str | None
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,14 @@ def attack(
             grader = Grader.load(home)
             table = table_for(grader.card, files, labels, label_column, patient_column) if labels else None
             recipe, target_of = grader.card.recipe, _grader_target(grader, files, table, failures)
-        trial.require_possible(target_of.classes, has_pixels(files), target_of.reads_edges)
+        trial.require_possible(
+            Openings(
+                target_of.classes,
+                has_pixels(files),
+                target_of.reads_edges,
+                not is_archive and grader.safeguards is not None,
+            )
+        )
         follower = RecipeFollower(recipe, home, Declaration(encoder, mpp), slide_mpp, mask, weights, runtime)
         arena = held.enter_context(
             open_arena(follower, {name: files[name] for name in target_of.labels}, failures, folder)
@@ -159,6 +169,8 @@ def attack(
                 names[found.after.predicted],
                 found.success,
                 found.changed,
+                "; ".join(review.reasons) if (review := found.after.review) else None,
+                names[review.vote] if review else None,
             )
             for name, found in outcomes.items()
         ]
@@ -262,8 +274,9 @@ def _keep(subject: Subject, tampered: Tampered, trial: Trial, folder: Path) -> N
     elif trial.attack.unit.surface == "edges":
         write_flips(kept := place / f"{name}.csv", subject.sample, sample)
     else:
-        whole_image = None if sample.whole_image is None else sample.whole_image.numpy()
-        rewrite_features(subject.bag.path, kept := place / f"{name}.h5", sample.x.numpy(), sample.coords, whole_image)
+        arrays = {"features": sample.x, "whole_image": sample.whole_image, "texture": sample.texture}
+        datasets = {name: values.numpy() for name, values in arrays.items() if values is not None}
+        rewrite_features(subject.bag.path, kept := place / f"{name}.h5", datasets | {"coords": sample.coords})
     for suffix in {".tiff", ".png", ".csv", ".h5"} - {kept.suffix}:
         (place / f"{name}{suffix}").unlink(missing_ok=True)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +27,8 @@ from histograph.robustness.budgets import Effort
 from histograph.robustness.findings import Check, Findings, Row
 from histograph.robustness.forecast import Forecast, announce, seconds_of
 from histograph.robustness.judge import Outcome, Subject, Tampered
-from histograph.robustness.trials import Trial, read_budget
-from histograph.robustness.victims import GraderVictim, Victim, verdict_of
+from histograph.robustness.trials import Openings, Trial, read_budget
+from histograph.robustness.victims import GraderVictim, verdict_of
 from histograph.storage import hash_file, hash_values, write_bytes
 from histograph.workflows.arena import Arena, has_pixels, open_arena, spread_of
 from histograph.workflows.gathering import gather
@@ -94,15 +94,29 @@ def audit(
     )
     files, whole = {name: files[name] for name in truth}, GraderVictim.of(grader)
     epsilons = [read_budget(each) for each in listed(epsilon)]
-    trials = plan_audit(listed(attack), epsilons, whole.classes, has_pixels(files), whole.reads_edges)
+    openings = Openings(whole.classes, has_pixels(files), whole.reads_edges, whole.safeguards is not None)
+    plan_audit(listed(attack), epsilons, openings)  # to refuse a wrong call before any slide is read
     follower = RecipeFollower(grader.card.recipe, home, Declaration(encoder, mpp), slide_mpp, mask, weights, runtime)
 
     with open_arena(follower, files, failures + mislabelled, folder) as arena:
         fair = _FairVictims(grader, home, matching.cases)
-        found = dict(arena.each(lambda s: (fair.victim_for(s, str(files[s.bag.id])), s.bag.fingerprints), truth))
-        victims = {name: victim for name, (victim, _) in found.items()}
-        cohort = hash_values([(name, truth[name], prints) for name, (_, prints) in found.items()])
-        logbook = Logbook(generated_folder(folder / ".outcomes"), hash_file(home / CARD_FILE), cohort, effort)
+        found = dict(
+            arena.each(
+                lambda s: (fair.victim_for(s, str(files[s.bag.id])), s.bag.fingerprints, s.bag.coords is not None),
+                truth,
+            )
+        )
+        victims = {name: victim for name, (victim, _, _) in found.items()}
+        if seen := sum(victim is not fair.whole for victim in victims.values()):  # the safeguards know them all
+            victims = {name: replace(victim, safeguards=None) for name, victim in victims.items()}
+        openings = replace(
+            openings, safeguards=openings.safeguards and not seen, two_classes=len({truth[n] for n in found}) > 1
+        )
+        trials = plan_audit(listed(attack), epsilons, openings)
+        cohort = hash_values([(name, truth[name], prints) for name, (_, prints, _) in found.items()])
+        logbook = Logbook(
+            generated_folder(folder / ".outcomes"), hash_values(hash_file(home / CARD_FILE), bool(seen)), cohort, effort
+        )
         outcomes, exhibits = _run(arena, grader, victims, truth, trials, logbook)
 
         ids = list(outcomes)
@@ -111,9 +125,14 @@ def audit(
         )
         by_trial = {trial: [outcomes[name][index] for name in ids] for index, trial in enumerate(trials)}
         findings = Findings(
-            home.resolve().name, whole.classes, ids, np.array([truth[n] for n in ids]), groups, by_trial
+            home.resolve().name,
+            whole.classes,
+            ids,
+            np.array([truth[n] for n in ids]),
+            groups,
+            by_trial,
+            all(placed for _, _, placed in found.values()),
         )
-        seen = sum(victims[name] is not fair.whole for name in ids)
         write_audit(folder, findings, exhibits, _notes(len(ids), seen, effort, has_pixels(files)))
     for check in findings.checks:
         if not check.holds:
@@ -134,7 +153,7 @@ class _FairVictims:
         with suppress(OSError, ValueError, KeyError):
             self._fold_of = json.loads((home / "metrics.json").read_bytes())["split"]["fold_of"]
 
-    def victim_for(self, subject: Subject, source: str) -> Victim:
+    def victim_for(self, subject: Subject, source: str) -> GraderVictim:
         name, fingerprints, card = subject.bag.id, subject.bag.fingerprints, self._grader.card
         try:
             self._training.refuse_if_seen(source, name, self._cases[name].patient, fingerprints)
@@ -148,7 +167,7 @@ class _FairVictims:
 def _run(
     arena: Arena,
     grader: Grader,
-    victims: dict[str, Victim],
+    victims: dict[str, GraderVictim],
     truth: dict[str, int],
     trials: list[Trial],
     logbook: Logbook,
@@ -195,7 +214,9 @@ def _run(
 def _notes(slides: int, seen: int, effort: Effort, pixels: bool) -> str:
     notes = [f"{slides} slides. Iterative attacks take up to {effort.restarts} runs of {effort.steps} steps."]
     notes += [f"At most {effort.tiles} tiles of a slide may change."] * bool(effort.tiles)
-    notes += [f"{seen} slides were in training; each is graded by the one member that never saw it."] * bool(seen)
+    notes += [
+        f"{seen} slides were in training; each is graded by the one member that never saw it, without the safeguards."
+    ] * bool(seen)
     notes.append(
         f"The black box has {effort.queries} queries. Attacked pixels are graded after being stored and read back."
         if pixels

@@ -26,7 +26,7 @@ from histograph.robustness.comparison import Cell, Experiment, contender_setting
 from histograph.robustness.forecast import Forecast, announce, seconds_of
 from histograph.robustness.judge import Subject
 from histograph.robustness.retraining import Retrainer
-from histograph.robustness.trials import Trial, read_budget, read_trials
+from histograph.robustness.trials import Openings, Trial, read_budget, read_trials
 from histograph.storage import hash_values, write_bytes
 from histograph.workflows.arena import Arena, has_pixels, open_arena
 from histograph.workflows.gathering import gather
@@ -106,7 +106,7 @@ def compare(
         raise UsageError("There is nothing to compare. Name a --model, and an --attack that it is open to.")
     for trial in trials:
         classes = checked_classes([case.label for case in cases.values()], table, class_order)
-        trial.require_possible(classes, has_pixels(files), reads_edges)
+        trial.require_possible(Openings(classes, has_pixels(files), reads_edges))
 
     plan = Recipe(0, encoder or options.ENCODER, mpp=mpp, tile_px=tile, views=views, whole_image_only=whole_image_only)
     declared = Declaration(encoder, mpp)

@@ -11,6 +11,7 @@ from histograph.discovery import (
     is_feature_file,
 )
 from histograph.encoders.encoder import find_encoder
+from histograph.encoders.hardened import encoder_folder
 from histograph.errors import Failure, InputError
 from histograph.features.bag import Bag
 from histograph.features.extraction import Extraction, extract_slides
@@ -99,9 +100,13 @@ class RecipeFollower:
         settings = TilingSettings(
             recipe.mpp or options.MPP, recipe.tile_px or options.TILE_PX, min_tissue, self.slide_mpp, self.region
         )
+        own = encoder_folder(
+            self.home, recipe.weights_sha256 or ""
+        )  # a hardened model carries it, wherever it is moved
         return settle_extractor(
             find_encoder(
-                self.declared.encoder or str(recipe.encoder), optional_path(self.weights or recipe.weights_file)
+                self.declared.encoder or str(own if own.is_dir() else recipe.encoder),
+                optional_path(self.weights or recipe.weights_file),
             ),
             Tiler(settings, optional_path(self.mask), recipe.views, recipe.whole_image_only),
             slides,

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from histograph.cohort.classes import Classes, find_classes, stray_label
 from histograph.cohort.labels import Case, Labels, Matching, read_labels
-from histograph.errors import Failure, InputError, name_a_few
+from histograph.encoders.hardened import hardened_on
+from histograph.errors import Failure, HistographError, InputError, name_a_few
 from histograph.features.recipe import Declaration
 from histograph.grading.dataset import Dataset, load_slides
 from histograph.grading.grader import ModelCard
+from histograph.grading.overlap import TrainingSet
 from histograph.options import StrPath
 from histograph.progress import log
 
@@ -35,8 +37,18 @@ def load_dataset(
 ) -> tuple[Dataset, list[Failure]]:
     """The cases that have a feature file, described in the log."""
     slides, recipe, unreadable = load_slides(files, {n: c for n, c in cases.items() if n in files}, declared, scratch)
+    encoder_saw, unseen = hardened_on(recipe.encoder), []
+    hardening = TrainingSet(encoder_saw)
+    for slide in slides:  # each slide tests one fold
+        try:
+            hardening.refuse_if_seen(str(files[slide.id]), slide.id, slide.case.patient, slide.fingerprints)
+            unseen.append(slide)
+        except InputError as error:
+            unreadable.append(error.as_failure())
+    if not (slides := unseen):
+        raise HistographError(f"None of the slides can be used. The last: {unreadable[-1]}")
     classes = checked_classes([slide.case.label for slide in slides], table, order)
-    dataset = Dataset(slides, classes, recipe, (table.column, table.patient_column))
+    dataset = Dataset(slides, classes, recipe, (table.column, table.patient_column), encoder_saw)
     counts = Counter(dataset.labels.tolist())
     log.info(
         "%d slides of %d patients. Column %s, %s: %s",

@@ -4,14 +4,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from histograph.discovery import generated_folder
+from histograph import options
+from histograph.discovery import generated_folder, named_paths
 from histograph.errors import Failure, UsageError
 from histograph.features.bag import Bag
 from histograph.features.recipe import Declaration
 from histograph.grading.batch import Sample
 from histograph.grading.evidence import Evidence, find_evidence
 from histograph.grading.grader import Grader
+from histograph.grading.safeguards import require_coverage
 from histograph.options import Inputs, RuntimeName, StrPath
+from histograph.progress import log
 from histograph.reports.gallery import cards_of, write_gallery
 from histograph.reports.grades import Prediction, write_predictions, write_tile_scores
 from histograph.reports.hits import write_hits
@@ -22,6 +25,7 @@ from histograph.slides.slide import Box
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import RecipeFollower
+from histograph.workflows.sealed_inputs import keep_sealed, require_sealed
 
 _DRIVING_TILES = 3
 _SIMILAR = 3
@@ -44,6 +48,8 @@ def predict(
     out: StrPath,
     archive: StrPath | None = None,
     heatmaps: bool = True,
+    coverage: float = options.COVERAGE,
+    key: StrPath | None = None,
     slide_mpp: float | None = None,
     mask: StrPath | None = None,
     weights: StrPath | None = None,
@@ -60,7 +66,9 @@ def predict(
         inputs: Slides, plain images, feature files, or folders of them.
         out: The folder for the results.
         archive: Also write `similar.csv` and `similar/<id>.png`: cases like the tiles that drove each grade.
-        heatmaps: Whether to write each slide's heatmap and tile scores.
+        heatmaps: Whether to write each slide's heatmap and tile scores, and `tamper/<id>.png` if it is flagged.
+        coverage: How often the conformal set should hold the true class.
+        key: A public key. The model and each input must then verify under a seal that it signed.
         slide_mpp: The source's own pixel size. It overrides the file's.
         mask: A tissue mask or GeoJSON, or a folder of them named by slide.
         weights: Where the encoder's local weights are now, if they have moved.
@@ -68,11 +76,20 @@ def predict(
         encoder: Declares the encoder of feature files that do not record it.
         mpp: Declares the scale of feature files that do not record it.
     """
+    require_coverage(coverage)
+    if key is not None:
+        require_sealed(key, [model, archive, mask, weights])
     folder, grader = Path(out), Grader.load(Path(model))
+    if grader.safeguards is None:
+        log.warning("%s has no conformal sets, review flags or certificates. Train it again to get them", model)
     follower = RecipeFollower(
         grader.card.recipe, Path(model), Declaration(encoder, mpp), slide_mpp, mask, weights, runtime
     )
+    inputs = named_paths(inputs)
     files, failures = gather(inputs)
+    if key is not None:
+        files, unsealed = keep_sealed(key, inputs, files)
+        failures += unsealed
 
     if archive is not None and not heatmaps:
         raise UsageError("--archive lists regions like the tiles that heatmaps score. Leave out --no-heatmaps.")
@@ -80,7 +97,7 @@ def predict(
 
     def grade(bag: Bag) -> Prediction:
         sample = Sample.of(bag)
-        prediction = grade_sample(grader, bag.id, sample)
+        prediction = grade_sample(grader, bag.id, sample, coverage)
         if heatmaps:
             evidence = _explain(grader, bag, sample, prediction, folder)
             if searcher is not None:
@@ -100,10 +117,17 @@ def predict(
     return Predictions(folder, predictions, similar, failures + failed)
 
 
-def grade_sample(grader: Grader, slide_id: str, sample: Sample) -> Prediction:
+def grade_sample(grader: Grader, slide_id: str, sample: Sample, coverage: float = options.COVERAGE) -> Prediction:
     names = grader.card.classes.names
     predicted, probabilities = grader.grade(sample)
-    return Prediction(slide_id, names[predicted], dict(zip(names, probabilities.tolist(), strict=True)))
+    graded = slide_id, names[predicted], dict(zip(names, probabilities.tolist(), strict=True))
+    if grader.safeguards is None:
+        return Prediction(*graded)
+    review = grader.safeguards.review(sample, predicted, probabilities, coverage)
+    grade_set = [names[index] for index in review.grade_set]
+    return Prediction(
+        *graded, grade_set, review.reasons, review.novelty, review.tamper, names[review.vote], review.certified_tiles
+    )
 
 
 def _explain(grader: Grader, bag: Bag, sample: Sample, prediction: Prediction, folder: Path) -> Evidence:
@@ -112,7 +136,14 @@ def _explain(grader: Grader, bag: Bag, sample: Sample, prediction: Prediction, f
     classes = grader.card.classes
     evidence = find_evidence(grader, sample, classes.names.index(prediction.prediction))
     write_tile_scores(folder / "tiles" / f"{bag.id}.csv", bag, evidence, classes)
-    write_heatmap(bag, evidence, prediction.caption, generated_folder(folder / "heatmaps") / f"{bag.id}.png")
+    name, caption = f"{bag.id}.png", prediction.caption
+    write_heatmap(
+        bag, evidence.heat, f"Looks like {evidence.heat_means}", caption, generated_folder(folder / "heatmaps") / name
+    )
+    if evidence.tamper is not None and "looks tampered with" in (prediction.review or ()):
+        write_heatmap(bag, evidence.tamper, "Looks tampered with", caption, generated_folder(folder / "tamper") / name)
+    else:
+        (folder / "tamper" / name).unlink(missing_ok=True)
     return evidence
 
 

@@ -1,5 +1,6 @@
 """`index evaluate`."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ from histograph.cohort.diagnoses import find_diagnoses
 from histograph.cohort.labels import read_labels
 from histograph.cohort.names import read_breakhis_name
 from histograph.discovery import generated_folder, is_feature_file
+from histograph.encoders.hardened import hardened_on
 from histograph.errors import Failure, HistographError
+from histograph.features.bag import Bag
 from histograph.features.recipe import Declaration, Recipe
+from histograph.grading.overlap import TrainingSet
 from histograph.options import Inputs, Precision, RuntimeName, Split, StrPath, listed
 from histograph.progress import log
 from histograph.reports.gallery import Card, write_gallery
@@ -112,6 +116,14 @@ def index_evaluate(
     if split == "patient" and (anonymous := sum(cases[name].patient is None for name in files)):
         log.warning("%d images have no patient id, so each counts as a patient of its own", anonymous)
 
+    hardening = functools.cache(lambda name: TrainingSet(hardened_on(name)))
+
+    def specimen_of(bag: Bag) -> Specimen:
+        hardening(bag.recipe.encoder).refuse_if_seen(
+            str(files[bag.id]), bag.id, cases[bag.id].patient, bag.fingerprints
+        )
+        return Specimen.of(bag, cases[bag.id], len(files))
+
     results: list[Result] = []
     with exclusive_folder(folder):
         for encoder_name in encoders or ("",):
@@ -135,9 +147,7 @@ def index_evaluate(
                 binding=False,
             )
             place = generated_folder(folder / "features") / re.sub(r"[^\w.-]+", "_", str(plan.encoder))
-            specimens, failed = follower.apply(
-                lambda bag: Specimen.of(bag, cases[bag.id], len(files)), files, place, "Reading"
-            )
+            specimens, failed = follower.apply(specimen_of, files, place, "Reading")
             failures += failed
             if not specimens:
                 raise HistographError(f"No input gave features. The first: {failures[0]}")

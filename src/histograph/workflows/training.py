@@ -8,7 +8,7 @@ from pathlib import Path
 from histograph import options
 from histograph.cohort.classes import Classes
 from histograph.cohort.labels import read_labels
-from histograph.discovery import FEATURE_SUFFIXES
+from histograph.discovery import FEATURE_SUFFIXES, named_paths
 from histograph.errors import Failure, UsageError
 from histograph.features.extractor import copy_calibration
 from histograph.features.recipe import Declaration
@@ -23,6 +23,7 @@ from histograph.reports.tables import write_json
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
 from histograph.workflows.labelled import cases_to_train_on, load_dataset
+from histograph.workflows.sealed_inputs import require_sealed
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def train(
     epochs: int | None = None,
     folds: int = options.FOLDS,
     seed: int = 0,
+    key: StrPath | None = None,
     encoder: str | None = None,
     mpp: float | None = None,
 ) -> Training:
@@ -80,13 +82,16 @@ def train(
         epochs: The most epochs for each fold.
         folds: How many folds.
         seed: Decides the split and the initial weights.
+        key: A public key. The features and the table must then verify under seals that it signed.
         encoder: Declares the encoder of feature files that do not record it.
         mpp: Declares the scale of feature files that do not record it.
     """
     settings = choose_settings(model, preset, denoiser, epochs, summary_head, decision)
     if folds < 2 or seed < 0:
         raise UsageError(f"--folds is {folds} and --seed is {seed}. Give 2 or more folds, and a seed of 0 or more.")
-    folder = Path(out)
+    folder, features = Path(out), named_paths(features)
+    if key is not None:
+        require_sealed(key, [*features, labels])
     files, failures = gather(features, FEATURE_SUFFIXES)
     table = read_labels(Path(labels), label_column, patient_column, site_column, files)
     matching = table.match(files)

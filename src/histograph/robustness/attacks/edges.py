@@ -5,7 +5,6 @@ from functools import partial
 
 from torch import Tensor
 
-from histograph.grading.batch import Batch
 from histograph.graphs.tile_graph import TileGraph
 from histograph.robustness.attacks.edge_search import EdgeSearch
 from histograph.robustness.job import Candidates, Job
@@ -13,7 +12,7 @@ from histograph.robustness.job import Candidates, Job
 
 def white_box(job: Job) -> Candidates:
     def gain_of(graph: TileGraph) -> Tensor:
-        return job.oracle.differentiable_gain(Batch.of([job.sample.with_graph(graph)]))[0]
+        return job.oracle.differentiable_gain(job.sample.with_graph(graph))[0]
 
     search = EdgeSearch(job.sample.graph, job.budget, job.rng)
     best, best_gain = search.flips, -math.inf

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from histograph.arrays import Floats
+from histograph.grading.certificate import group_of
 from histograph.robustness.attacks.ascent import ascend
-from histograph.robustness.budgets import PLAUSIBLE_DEVIATIONS, count_of, removable
+from histograph.robustness.budgets import ANY_CHANGE, PLAUSIBLE_DEVIATIONS, count_of, removable
 from histograph.robustness.job import Candidates, Job
+from histograph.robustness.oracle import Reading
 
 _LARGEST_STEP = 0.5  # deviations
 
@@ -15,6 +16,16 @@ _LARGEST_STEP = 0.5  # deviations
 def change_features(job: Job) -> Candidates:
     shape = job.sample.vectors.shape
     return ascend(job, _Vectors(job, shape, job.budget, job.most_influential(shape[0], len(job.sample.x))))
+
+
+def outvote(job: Job) -> Candidates:
+    """Rewrite one tile in each of the groups that vote for the winner least firmly, to outweigh the others."""
+    voter, sample = job.oracle.voter, job.sample
+    _, first_tiles, sizes = np.unique(group_of(sample, int(voter.lattice)), return_index=True, return_counts=True)
+    winner, scores = voter.vote(sample)[0], voter(sample).numpy()
+    weakest_first = np.lexsort((scores[:, winner], scores.argmax(axis=1) != winner))
+    rows = first_tiles[weakest_first[: int(job.budget)]].tolist()
+    return ascend(job, _Vectors(job, sample.vectors.shape, ANY_CHANGE, rows, reach=sizes.max()))
 
 
 def feature_noise(job: Job) -> Candidates:
@@ -61,14 +72,17 @@ def _injected_shape(job: Job) -> tuple[int, int]:
 class _Vectors:
     """`rows` of a change, in deviations. Row 0 of it is row `offset` of the changed sample."""
 
-    def __init__(self, job: Job, shape: tuple[int, ...], most: float, rows: list[int], offset: int = 0) -> None:
+    def __init__(
+        self, job: Job, shape: tuple[int, ...], most: float, rows: list[int], offset: int = 0, reach: float = 1
+    ) -> None:
+        self._first_step = min(most / 2, _LARGEST_STEP * reach)
         self._rng, self._most, self._rows, self._offset = job.rng, most, rows, offset
         self.change = np.zeros(shape, np.float32)
 
-    def start(self, at_random: bool) -> None:
-        if at_random:
+    def start(self, restart: int) -> None:
+        if restart:
             self.change[self._rows] = self._rng.uniform(-1, 1, self.change[self._rows].shape) * min(self._most, 1)
 
-    def move(self, gradient: Floats, size: float) -> None:
-        step = size * min(self._most / 2, _LARGEST_STEP) * np.sign(gradient[self._offset :][self._rows])
+    def move(self, reading: Reading, size: float) -> None:
+        step = size * self._first_step * np.sign(reading.gradient[self._offset :][self._rows])
         self.change[self._rows] = (self.change[self._rows] + step).clip(-self._most, self._most)

@@ -8,6 +8,7 @@ from histograph.arrays import Floats
 from histograph.encoders.resizing import before_resizing
 from histograph.robustness.attacks.ascent import ascend
 from histograph.robustness.job import Candidates, Job
+from histograph.robustness.oracle import Reading
 from histograph.robustness.workshop import TRANSFER_PX
 
 _LARGEST_STEP = 4  # grey levels: a network's gradient says little about what lies further off
@@ -18,11 +19,16 @@ def pgd(job: Job) -> Candidates:
     return ascend(job, _Pixels(job))
 
 
+def unnoticed_pgd(job: Job) -> Candidates:
+    """The alarms' scores are in the gain. The tamper alarm reads colour, so every other run is in grey alone."""
+    return ascend(job, _Pixels(job, tries_grey=True))
+
+
 def fgsm(job: Job) -> Candidates:
     """x + ε·sign(∇ₓ gain), eq. 4, through the victim itself."""
     scene, reading = job.scene, job.oracle.look(job.sample)
     cells = job.most_influential(len(scene.cells), scene.graded)
-    scene.step_along(reading.gradient.tobytes(), cells, lambda: scene.gradients(reading.gradient, cells))
+    scene.step_along(reading.gradient.tobytes(), cells, lambda: scene.gradients(reading, cells))
     yield None
 
 
@@ -53,18 +59,19 @@ def noise(job: Job) -> Candidates:
 class _Pixels:
     change = None
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._scene = job, job.scene
+    def __init__(self, job: Job, tries_grey: bool = False) -> None:
+        self._job, self._scene, self._tries_grey, self._grey = job, job.scene, tries_grey, False
         self._cells = job.most_influential(len(job.scene.cells), job.scene.graded)
         self._first_step = min(max(job.scene.levels / 2, 1), _LARGEST_STEP)
 
-    def start(self, at_random: bool) -> None:
-        scene = self._scene
-        for cell in self._cells if at_random else ():
-            draw = self._job.rng.random((*scene.cells[cell][2:], 3), np.float32)
-            scene.set_change(cell, (2 * draw - 1) * min(scene.levels, _LARGEST_START))
+    def start(self, restart: int) -> None:
+        scene, self._grey = self._scene, self._tries_grey and restart % 2 == 0
+        for cell in self._cells if restart else ():
+            draw = self._job.rng.random((*scene.cells[cell][2:], 1 if self._grey else 3), np.float32)
+            scene.set_change(cell, (2 * draw - np.ones(3, np.float32)) * min(scene.levels, _LARGEST_START))
 
-    def move(self, gradient: Floats, size: float) -> None:
+    def move(self, reading: Reading, size: float) -> None:
         scene = self._scene
-        for cell, at_pixels in scene.gradients(gradient, self._cells):
-            scene.set_change(cell, scene.change_of(cell) + size * self._first_step * np.sign(at_pixels))
+        for cell, gradient in scene.gradients(reading, self._cells):
+            signs = np.sign(gradient @ np.ones((3, 1), np.float32) if self._grey else gradient)
+            scene.set_change(cell, scene.change_of(cell) + size * self._first_step * signs)

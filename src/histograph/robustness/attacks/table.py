@@ -8,8 +8,9 @@ from typing import Literal
 from histograph.options import Knowledge
 from histograph.robustness.attacks import corruptions, edges, nodes, pixels, square
 from histograph.robustness.job import Candidates, Job
+from histograph.robustness.victims import Defence
 
-Surface = Literal["pixels", "features", "edges", "injection", "removal"]
+Surface = Literal["pixels", "features", "edges", "injection", "removal", "tiles"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ DEVIATIONS = Unit("features", "largest change of a feature, in deviations", 0.1,
 EDGES = Unit("edges", "share of edges flipped", 0.05, (0.05, 0.25), 1e-6, 1)
 INJECTED = Unit("injection", "share of nodes added", 0.1, (0.1, 0.25), 1e-6, 1)
 REMOVED = Unit("removal", "share of nodes removed", 0.1, (0.1, 0.25), 1e-6, 1)
+TILES = Unit("tiles", "number of tiles whose features are replaced", 2, (1, 2, 4), 1, 1e6)
 _STAIN = Unit("pixels", "change of each stain's strength", 0.2, (0.2,), 1e-6, 1)
 _SIGMA = Unit("pixels", "Gaussian σ in tile pixels", 1, (1,), 1e-6, 32)
 _QUALITY = Unit("pixels", "JPEG quality", 75, (75, 40), 1, 100)
@@ -50,6 +52,7 @@ class Attack:
     """And the attacks that know less, which it must beat too."""
     own_budget: float | None = None
     """In place of the unit's usual one."""
+    against: Defence = "grade"
 
     @property
     def needs(self) -> Knowledge:
@@ -62,12 +65,16 @@ class Attack:
         return self.uses in ("gradients", "scores")
 
     @property
+    def is_iterative(self) -> bool:
+        return self.control is not None or self.against != "grade"
+
+    @property
     def is_corruption(self) -> bool:
         return self.unit.surface == "pixels" and self.unit is not EPSILON
 
     @property
     def can_poison(self) -> bool:
-        return self.uses != "scores"
+        return self.uses != "scores" and self.against == "grade"
 
     @property
     def budget(self) -> float:
@@ -78,6 +85,8 @@ class Attack:
 _ATTACKS = (
     Attack("pgd", pixels.pgd, EPSILON, "projected gradient descent through the whole pipeline", "gradients", "noise",
            ("resnet-fgsm", "square")),
+    Attack("unnoticed-pgd", pixels.unnoticed_pgd, EPSILON, "pgd that must also escape referral for review",
+           "gradients", against="review"),
     Attack("fgsm", pixels.fgsm, EPSILON, "one gradient step through the whole pipeline", "gradients"),
     Attack("square", square.square, EPSILON, "random search that sees only the scores", "scores"),
     Attack("resnet-fgsm", pixels.resnet_fgsm, EPSILON, "the paper's FGSM through an ImageNet ResNet-50",
@@ -89,6 +98,8 @@ _ATTACKS = (
     Attack("features", nodes.change_features, DEVIATIONS, "projected gradient descent on the features",
            "gradients", "feature-noise"),
     Attack("feature-noise", nodes.feature_noise, DEVIATIONS, "control: random signs"),
+    Attack("outvote", nodes.outvote, TILES, "whole tiles rewritten, against the certified vote", "gradients",
+           against="vote"),
     Attack("edges", edges.white_box, EDGES, "greedy flips by the model's own gradient", "gradients", "random-edges",
            ("meta-gradient",)),
     Attack("meta-gradient", partial(edges.meta_gradient, over_all_steps=True), EDGES,
