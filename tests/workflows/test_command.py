@@ -1,5 +1,6 @@
 import inspect
 import json
+import re
 import subprocess
 import sys
 
@@ -54,6 +55,13 @@ def test_each_command_reports_for_people_and_as_json(tmp_path, capsys, monkeypat
         "predict m b --out p": "n05",
         "evaluate m b --labels b/labels.csv --out e": "accuracy",
         "encoders": "Apache-2.0",
+        "attacks": "meta-gradient",
+        "attack m b --attack features --budget 50% --labels b/labels.csv --out t": "kappa",
+        "audit m b --labels b/labels.csv --out u --attack random-edges@0.1 outvote@1 --steps 2": "worst-case",
+        "compare a --labels a/labels.csv --out c --model mean --attack feature-noise --seeds 1 --epochs 1": "both",
+        "keygen --out k": "k.pub",
+        "seal m --key k": "histograph.seal",
+        "verify m --key k.pub": "changed",
         "index add r a --labels a/labels.csv --method whitened": "added",
         "index remove r s00": "removed",
         "index refit r --method default": "validation",
@@ -75,6 +83,9 @@ def test_the_demo(tmp_path, capsys):
     assert all(str(picture) in printed for picture in pictures)
     assert "synthetic-high-grade  high grade" in printed
     assert str(tmp_path / "demo" / "search.png") in printed
+    assert re.search(r"grade +high grade +benign\n", printed)
+    assert re.search(r"referred as .*looks tampered with", printed)
+    assert "names the slide as changed" in printed
     assert main(["demo", str(tmp_path)]) == 1
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from histograph.workflows.catalogue import AttackEntry
     from histograph.workflows.comparing import Comparison
     from histograph.workflows.sealing import Keys, Sealed, Verification
+    from histograph.workflows.tamper_demonstration import TamperDemo
 
 
 def _figure(value: float | None) -> str:
@@ -92,3 +93,21 @@ def sealed(result: Sealed) -> Iterator[str]:
 def verification(result: Verification) -> Iterator[str]:
     counts = f"{len(result.changed)} changed, {len(result.missing)} missing, {len(result.added)} added"
     yield f"{result.intact} files are as sealed at {result.sealed_at}; {counts}."
+
+
+def tamper_demo(result: TamperDemo) -> Iterator[str]:
+    clean, attacked, hardened = result.clean, result.attacked, result.against_hardened
+    yield f"\nAn attacker changes no pixel of {clean.slide_id} by more than {result.epsilon}:"
+    sealed = "names the slide as changed" if result.verification.changed else "notices nothing"
+    yield from columns(
+        [
+            ("", "clean", "attacked"),
+            ("grade", clean.prediction, attacked.prediction),
+            ("conformal set", *(" | ".join(each.conformal_set or ()) for each in (clean, attacked))),
+            ("referred as", *("; ".join(each.review or ["not referred"]) for each in (clean, attacked))),
+            ("vote", *(f"{each.vote}, certified for {each.certified_tiles} tiles" for each in (clean, attacked))),
+            ("verify", "", sealed),
+            ("hardened model", hardened.before, f"{hardened.after}, under an attack of its own"),
+        ]
+    )
+    yield "This attack changes every tile, which is more than any certificate covers."

@@ -119,6 +119,7 @@ def _demo(result: Demo) -> Iterator[str]:
     yield from _grades(result.predictions)
     yield ""
     yield from retrieval_summaries.answers(result.search)
+    yield from robustness_summaries.tamper_demo(result.tampering)
     yield "\nThese slides are synthetic: they show the pipeline, and say nothing about accuracy. Pictures:"
     yield from (f"  {picture}" for picture in result.pictures)
 

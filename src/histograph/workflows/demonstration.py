@@ -16,9 +16,10 @@ from histograph.workflows.archiving import index_add
 from histograph.workflows.extraction import extract
 from histograph.workflows.prediction import predict
 from histograph.workflows.searching import Search, search
+from histograph.workflows.tamper_demonstration import TamperDemo, show_tampering
 from histograph.workflows.training import Training, train
 
-_ENCODER = "resnet18"  # a third of the default encoder's work, so that an old laptop takes a minute or two
+_ENCODER = "resnet18-short"  # a twentieth of the default encoder's work, so that an old laptop takes a few minutes
 _SLIDES_A_GRADE = 8
 _REGION = (1120, 160, 960, 960)  # the middle of a biopsy
 _MARKER = ".histograph-demo"
@@ -32,12 +33,13 @@ class Demo:
     training: Training
     predictions: list[Prediction]
     search: Search
+    tampering: TamperDemo
     pictures: list[Path]
     failures: list[Failure]
 
 
 def demo(folder: StrPath = options.DEMO_FOLDER) -> Demo:
-    """Draw a synthetic cohort in `folder`, then grade and search it with a pretrained encoder."""
+    """Draw a synthetic cohort in `folder`, grade and search it, attack one slide, and defend it."""
     root = Path(folder)
     if root.exists() and not (root / _MARKER).exists() and (root.is_file() or any(root.iterdir())):
         raise InputError(root, "already holds other files, which the demo could overwrite", "Give a new folder")
@@ -65,7 +67,9 @@ def demo(folder: StrPath = options.DEMO_FOLDER) -> Demo:
     pictures.append(root / "search.png")
     found = search(root / "archive", list(drawings)[-1], region=_REGION, picture=pictures[-1])
     failures = [*extraction.failures, *training.failures, *graded.failures, *archived.failures, *found.failures]
-    return Demo(root, training, graded.predictions, found, pictures, failures)
+    cancer = list(drawings)[-1]
+    tampering = show_tampering(root, cancer, next(p for p in graded.predictions if p.slide_id == cancer.stem), _ENCODER)
+    return Demo(root, training, graded.predictions, found, tampering, pictures + tampering.pictures, failures + tampering.failures)
 
 
 def _draw(path: Path, grade: int, seed: int) -> None:
