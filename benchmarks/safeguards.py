@@ -39,14 +39,19 @@ def main():
     parser.add_argument("--other", nargs="*", default=[], help="features of other tissue, to count as unfamiliar")
     args = parser.parse_args()
     test, cases = args.work / "bach-split/test", read_labels(args.data / "bach/labels.csv").cases
-    found = histograph.predict(args.model, args.inputs or test, out=args.work / "safeguards", heatmaps=False).predictions
+    found = histograph.predict(
+        args.model, args.inputs or test, out=args.work / "safeguards", heatmaps=False
+    ).predictions
     figures = {
         "accuracy": lambda p, label: p.prediction == label,
         "coverage at 90%": lambda p, label: label in p.conformal_set,
         "mean set": lambda p, _: len(p.conformal_set),
         "referred": lambda p, _: bool(p.review),
         "unlike the training data": lambda p, _: p.novelty_score > 1,
-        **{f"right and certified for {k}": lambda p, y, k=k: p.vote == y and p.certified_tiles >= k for k in (0, 1, 2, 4)},
+        **{
+            f"right and certified for {k}": lambda p, y, k=k: p.vote == y and p.certified_tiles >= k
+            for k in (0, 1, 2, 4)
+        },
     }
     for name, figure in figures.items():
         row(name, np.mean([figure(each, cases[each.slide_id].label) for each in found]), len(found))
@@ -55,7 +60,10 @@ def main():
         row(f"unlike the training data: {other}", np.mean([each.novelty_score > 1 for each in found]), len(found))
 
     alarm, bach = Grader.load(args.work / args.model).safeguards.tamper, list(map(tiles_of, sorted(test.iterdir())))
-    scans = ("slides/CMU-1-Small-Region.svs", *(path for path in args.data.glob("panda/**/*.tiff") if "mask" not in str(path)))
+    scans = (
+        "slides/CMU-1-Small-Region.svs",
+        *(path for path in args.data.glob("panda/**/*.tiff") if "mask" not in str(path)),
+    )
     sets = {
         "clean": bach,
         **{f"saved as JPEG {q}": (lambda q=q: (saved_again(tiles, q) for tiles in bach))() for q in (95, 75)},

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
-from histograph.errors import Failure, UsageError, name_a_few
+from histograph.errors import Failure, InputError, UsageError, name_a_few
 from histograph.options import Inputs
 
 SLIDE_SUFFIXES = (
@@ -31,11 +31,17 @@ def is_feature_file(path: Path) -> bool:
     return path.name.lower().endswith(FEATURE_SUFFIXES)
 
 
-def generated_folder(folder: Path) -> Path:
-    """Create a folder that later searches for inputs pass over."""
+def generated_folder(folder: Path, shared: bool = False) -> Path:
+    """Create a folder that later searches for inputs pass over. Unless `shared`, it may hold nobody else's files."""
     folder.mkdir(parents=True, exist_ok=True)
+    if not (shared or is_generated(folder)) and any(not file.name.startswith(".") for file in folder.iterdir()):
+        raise InputError(folder, "holds files that Histograph did not write, and could overwrite", "Give another --out")
     (folder / GENERATED_MARKER).touch()
     return folder
+
+
+def is_generated(folder: Path) -> bool:
+    return (folder / GENERATED_MARKER).exists()
 
 
 def named_paths(inputs: Inputs) -> list[Path]:

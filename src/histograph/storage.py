@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,6 +59,18 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
         for leftover in folder.glob(f".*{_PARTIAL}"):
             leftover.unlink()
         yield
+
+
+@contextmanager
+def scratch_folder(folder: Path) -> Iterator[Path]:
+    """An empty place for working files inside an `exclusive_folder`. What a killed run left there goes too."""
+    scratch = folder / ".histograph-scratch"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def cache_folder() -> Path:

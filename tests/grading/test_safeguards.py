@@ -75,7 +75,9 @@ def test_no_change_of_the_certified_tiles_moves_the_vote(safeguards):
         places = np.concatenate([sample.coords, [[768, 0], [1024, 0]]])  # one new group, and one shared
 
         def votes_after(count, sample=sample, places=places):
-            for rows, forged in itertools.product(itertools.combinations(range(8), count), itertools.product(forgeries, repeat=count)):
+            for rows, forged in itertools.product(
+                itertools.combinations(range(8), count), itertools.product(forgeries, repeat=count)
+            ):
                 tiles = dict(enumerate(sample.x.numpy())) | dict(zip(rows, forged, strict=True))
                 kept = [row for row, tile in tiles.items() if tile is not None]
                 yield voter.vote(sample.with_tiles(np.stack([tiles[row] for row in kept]), places[kept]))[0]
@@ -86,16 +88,19 @@ def test_no_change_of_the_certified_tiles_moves_the_vote(safeguards):
     assert max(tight)[0] >= 2
 
 
-def test_a_tiles_group_depends_on_its_own_place_alone():
+@pytest.mark.parametrize("side", [320, None])
+def test_a_tiles_group_depends_on_its_own_place_alone(side):
     coords = 1000 + 320.0 * np.stack(np.divmod(np.arange(16), 4), axis=1)
-    sample = Sample(np.zeros((16, 2), np.float32), coords, tile_level0_px=320)
-    assert sorted(group_of(sample, 4)) == list(range(16))
+    sample = Sample(np.zeros((16, 2), np.float32), coords, tile_level0_px=side)
+    assert len(set(group_of(sample, 4))) >= (16 if side else 8)
     assert (group_of(sample.with_tiles(sample.x[5::2].numpy(), coords[5::2]), 4) == group_of(sample, 4)[5::2]).all()
 
 
 def test_the_tamper_alarm_finds_a_changed_tile_at_its_false_alarm_rate():
     rng = np.random.default_rng(0)
-    slides = [np.stack([stained(32, 32, seed=9 * s + t, contrast=rng.uniform(5, 25)) for t in range(9)]) for s in range(300)]
+    slides = [
+        np.stack([stained(32, 32, seed=9 * s + t, contrast=rng.uniform(5, 25)) for t in range(9)]) for s in range(300)
+    ]
     slides = [(slide + rng.normal(0, 0.5, slide.shape)).round().clip(0, 255) for slide in slides]
     textures = [torch.from_numpy(texture_of(slide.astype(np.uint8))) for slide in slides]
     alarm = TamperAlarm.fit(textures[:150], np.arange(150))

@@ -3,14 +3,17 @@ import shutil
 import stat
 import subprocess
 import sys
+from functools import partial
 
+import h5py
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
-from making import graded_bags, read_csv
+from making import PINK, PURPLE, graded_bags, image_file, read_csv
 
 import histograph
 from histograph import InputError
 from histograph.cli import main
+from histograph.workflows.sealed_inputs import keep_sealed
 
 
 @pytest.fixture
@@ -95,7 +98,9 @@ def test_the_private_key_is_the_owners_alone_and_never_overwritten_or_sealed(key
 
 def test_the_format_is_as_documented(sealed, keys):
     signature, content = (sealed / "histograph.seal").read_bytes().split(b"\n", 1)
-    load_pem_public_key(keys.public.read_bytes()).verify(bytes.fromhex(signature.decode()), b"Histograph seal\n" + content)
+    load_pem_public_key(keys.public.read_bytes()).verify(
+        bytes.fromhex(signature.decode()), b"Histograph seal\n" + content
+    )
     (sealed / "abc").write_text("abc")
     seal = histograph.seal(sealed / "abc", key=keys.private).seal
     assert b'"abc": "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"' in seal.read_bytes()
@@ -116,9 +121,38 @@ def test_train_and_predict_refuse_what_does_not_verify(tmp_path, keys):
     histograph.seal(model, key=keys.private)
 
     shutil.copy(new / "n00.h5", new / "n01.h5"), shutil.move(new / "n02.h5", new / "n09.h5")
-    result = histograph.predict(model, [new, tmp_path / "old/s00.h5"], out=tmp_path / "p", key=keys.public, heatmaps=False)
+    result = histograph.predict(
+        model, [new, tmp_path / "old/s00.h5"], out=tmp_path / "p", key=keys.public, heatmaps=False
+    )
     assert [row["slide_id"] for row in read_csv(tmp_path / "p/predictions.csv")] == ["n00", "n03", "s00"]
     assert [failure.source[-6:] for failure in result.failures] == ["n01.h5", "n02.h5", "n09.h5"]
     (old / "labels.csv").write_text((old / "labels.csv").read_text().replace("A,0", "A,1", 1))
     with pytest.raises(InputError, match=r"labels\.csv: has changed"):
         histograph.train(list(old.glob("*.h5")), **call)
+
+
+def test_predict_with_a_key_trusts_no_features_from_an_earlier_run(tmp_path, keys, tiny):
+    for number in range(6):
+        image_file(tmp_path / f"in/{number}.png", number, (PINK, PURPLE)[number % 2], side=256)
+    (tmp_path / "labels.csv").write_text("id,label\n" + "\n".join(f"{n},{n % 2}" for n in range(6)))
+    histograph.extract(tmp_path / "in", out=tmp_path / "p/features", encoder=tiny)
+    histograph.train(tmp_path / "p/features", labels=tmp_path / "labels.csv", out=tmp_path / "m", folds=2, epochs=1)
+    histograph.seal(tmp_path / "in", key=keys.private), histograph.seal(tmp_path / "m", key=keys.private)
+    call = partial(histograph.predict, tmp_path / "m", tmp_path / "in/0.png", out=tmp_path / "p", heatmaps=False)
+    clean = call().predictions
+    with h5py.File(tmp_path / "p/features/0.h5", "r+") as file:
+        file["features"][:] += 1
+    assert call(key=keys.public).predictions == clean != call().predictions
+
+
+def test_a_slide_of_several_files_is_refused_when_one_is_missing(tmp_path, keys):
+    (tmp_path / "in/x").mkdir(parents=True)
+    for name in ("x.mrxs", "x/0.dat", "x/1.dat"):
+        (tmp_path / "in" / name).write_text(name)
+    histograph.seal(tmp_path / "in", key=keys.private)
+    slides = {"x": tmp_path / "in/x.mrxs"}
+    assert keep_sealed(keys.public, slides.values(), slides) == (slides, [])
+    (tmp_path / "in/x/1.dat").unlink()
+    kept, (failure,) = keep_sealed(keys.public, slides.values(), slides)
+    assert not kept
+    assert "1.dat" in failure.cause

@@ -7,9 +7,10 @@ import numpy as np
 import openslide
 import pytest
 from making import graded_bags, image_file, pretrained, read_csv, slide_file
+from PIL import Image
 
 import histograph
-from histograph import InputError, UsageError
+from histograph import HistographError, InputError, UsageError
 from histograph.features.reading import read_bag
 from histograph.robustness.attacks.table import ATTACKS, EPSILON
 from histograph.robustness.budgets import BrokenRule
@@ -127,6 +128,7 @@ def test_a_search_is_attacked_through_its_query(pixels, tmp_path):
         histograph.attack(tmp_path / "archive", pixels / "new", attack="edges", out=tmp_path / "out")
 
 
+@pytest.mark.parametrize("pixels", ["slides"], indirect=True)
 def test_the_default_audit_of_pixels_and_a_bad_slide(pixels, tmp_path):
     pretrained("resnet50")
     shutil.copytree(pixels / "new", tmp_path / "in")
@@ -140,13 +142,15 @@ def test_the_default_audit_of_pixels_and_a_bad_slide(pixels, tmp_path):
     assert (rows["none", ""].cancer_to_benign, rows["pgd:benign", "8/255"].cancer_to_benign) == (0, 1)
     assert ("resnet-fgsm", "0.15") in rows
     assert ["22.svs" in failure.source for failure in result.failures] == [True]
-    assert not (tmp_path / "out/.scratch").exists()
+    assert not list((tmp_path / "out").glob(".*scratch*"))
 
 
 @pytest.mark.parametrize("name", sorted(set(ATTACKS) - set(ON_PIXELS)))
 def test_each_attack_on_graphs_keeps_its_budget(bags, name, tmp_path):
-    result = histograph.attack(bags / "model", bags / "new", out=tmp_path, attack=name, epsilon=0.25, **QUICK)
     surface = ATTACKS[name].unit.surface
+    budget = 2 if surface == "tiles" else 0.25
+    result = histograph.attack(bags / "model", bags / "new", out=tmp_path, attack=name, epsilon=budget, **QUICK)
+    assert surface != "tiles" or {slide.changed for slide in result.slides} == {budget}
     assert all(slide.changed for slide in result.slides)
     if surface == "edges":
         assert [len(read_csv(tmp_path / f"attacked/{s.slide_id}.csv")) for s in result.slides] == [
@@ -157,7 +161,9 @@ def test_each_attack_on_graphs_keeps_its_budget(bags, name, tmp_path):
     assert predictions(bags / "model", tmp_path / "attacked", tmp_path / "p") == after
     clean, attacked = (read_bag(folder / "n00.h5") for folder in (bags / "new", tmp_path / "attacked"))
     assert len(np.unique(attacked.coords, axis=0)) == len(attacked.features)
-    assert abs(len(attacked.features) - len(clean.features)) <= len(clean.features) / 4 * (surface != "features")
+    assert abs(len(attacked.features) - len(clean.features)) <= len(clean.features) / 4 * (
+        surface not in ("features", "tiles")
+    )
     if surface == "features":
         training = np.concatenate([read_bag(path).features for path in (bags / "old").glob("*.h5")])
         assert (np.abs(attacked.features - clean.features) <= 0.2501 * training.std(axis=0, ddof=1)).all()
@@ -233,7 +239,9 @@ def test_an_audit_reports_checks_itself_and_resumes(bags, tmp_path, monkeypatch,
     assert list(clean)[:7] == ["model", "attack", "budget", "share", "accuracy", "kappa", "n"]
     evaluated = histograph.evaluate(model, bags / "new", labels=call["labels"], out=tmp_path / "e").metrics
     assert (clean["attack"], float(clean["accuracy"])) == ("none", pytest.approx(evaluated.accuracy))
-    bounded = [float(row["accuracy"]) for row in rows if row["spelt_budget"] != "unbounded"]
+    of_grade = [row for row in rows if row["attack"] not in ("outvote", "certified")]
+    bounded = [float(row["accuracy"]) for row in of_grade if row["spelt_budget"] != "unbounded"]
+    assert "features:furthest" in {row["attack"] for row in rows}
     assert (rows[-1]["attack"], bounded[-1]) == ("worst-case", min(bounded))
     cases = read_csv(tmp_path / "out/worst-cases.csv")
     assert np.mean([case["worst"] == case["label"] for case in cases]) == pytest.approx(bounded[-1])
@@ -301,3 +309,43 @@ def test_the_papers_experiment_on_a_cohort_in_pandas_layout(tmp_path, tiny):
     assert papers == {("meta-gradient", m) for m in models[:4]} | {("resnet-fgsm", m) for m in models}
     assert len(list((tmp_path / "out/features").glob("*.h5"))) == 10
     assert "the paper&#39;s case" in (tmp_path / "out/compare.html").read_text(encoding="utf-8")
+
+
+def test_a_users_own_files_in_the_output_folder_are_left_alone(pixels, tmp_path):
+    for name in ("pictures", "tamper", ".scratch"):
+        shutil.copytree(pixels / "new", tmp_path / name)
+    before = {path: hash_file(path) for path in tmp_path.glob("*/2*")}
+    with pytest.raises(HistographError, match="did not write"):
+        histograph.attack(pixels / "model", tmp_path / "pictures", out=tmp_path, attack="noise")
+    histograph.predict(pixels / "model", tmp_path / "tamper", out=tmp_path)
+    assert {path: hash_file(path) for path in before} == before
+
+
+def test_one_feature_file_does_not_spare_the_slides_their_attacks(pixels, tmp_path):
+    (tmp_path / "labels.csv").write_text("slide_id,label\n0,benign\n21,tumour")
+    with pytest.raises(UsageError, match=r"0\.h5"):
+        histograph.audit(
+            pixels / "model", [pixels / "new", pixels / "features/0.h5"], labels=tmp_path / "labels.csv", out=tmp_path
+        )
+
+
+def test_a_mask_holds_for_the_attacked_copy(pixels, tmp_path):
+    Image.fromarray(np.pad(np.full((6, 4), 255, np.uint8), ((0, 0), (0, 4 if pixels.name[0] == "s" else 2)))).save(
+        tmp_path / "m.png"
+    )
+    call = {"attack": "noise", "mask": tmp_path / "m.png", "out": tmp_path}
+    (slide,) = histograph.attack(pixels / "model", next((pixels / "new").glob("21.*")), **call).slides
+    graded = histograph.predict(pixels / "model", tmp_path / "attacked", out=tmp_path / "p", mask=tmp_path / "m.png")
+    assert slide.after == graded.predictions[0].prediction
+
+
+def test_attack_counts_no_training_slide_in_its_figures(bags, tmp_path):
+    call = {"labels": bags / "old/labels.csv", "out": tmp_path, "attack": "random-edges"}
+    assert histograph.attack(bags / "model", bags / "old/s00.h5", **call).scores == {}
+
+
+def test_aiming_at_the_furthest_grade_is_what_lowers_kappa(bags, tmp_path):
+    call = {"labels": bags / "new/labels.csv", "out": tmp_path, "attack": ["features@100", "features:furthest@100"]}
+    *_, nearest, furthest = histograph.audit(bags / "model", bags / "new", **call).rows  # no bounded worst case
+    assert (nearest.accuracy, furthest.attack) == (0, "features:furthest")
+    assert furthest.kappa < nearest.kappa

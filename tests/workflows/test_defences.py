@@ -60,7 +60,9 @@ def test_features_kept_without_their_texture_are_made_again_for_a_slide_and_unch
 
 def test_the_audit_attacks_each_safeguard(plain, tmp_path):
     named = ["pgd@4/255", "unnoticed-pgd@4/255", "outvote@2,16"]
-    result = histograph.audit(plain / "model", plain / "new", labels=plain / "new/labels.csv", out=tmp_path, attack=named)
+    result = histograph.audit(
+        plain / "model", plain / "new", labels=plain / "new/labels.csv", out=tmp_path, attack=named
+    )
     rows = {(row.attack, row.spelt_budget): row for row in result.rows}
     blind, adapted = rows["pgd", "4/255"], rows["unnoticed-pgd", "4/255"]
     assert (blind.accuracy, blind.flagged, blind.unnoticed) == (0, 1, 0)
@@ -98,6 +100,7 @@ def hardened(tmp_path_factory, tiny):
         with pytest.raises(KeyboardInterrupt):
             histograph.harden(root / "old", minutes=20, **call, **SMALL)
         patch.setattr(student, "SECONDS_BETWEEN_CHECKPOINTS", 60)
+        next(root.glob("out/.progress/*/seconds")).write_text("1300")  # as if it had overrun its time
         result = histograph.harden(root / "old", minutes=20, **call, **SMALL)
     assert steps[2] == steps[1] > 0
     (root / "out").rename(root / "model")
@@ -112,7 +115,9 @@ def test_a_hardened_model_is_an_ordinary_one(hardened, tiny, tmp_path):
     call = {"labels": root / "new/labels.csv", "attack": "pgd@2/255,1", "restarts": 1}
     audited = histograph.audit(root / "model", root / "new", out=tmp_path / "a", **call)
     assert [row.accuracy for row in audited.rows if row.attack == "pgd"] == [1, 0]
-    histograph.index_add(tmp_path / "r", root / "old", labels=root / "old/labels.csv", encoder=str(root / "model"), **SMALL)
+    histograph.index_add(
+        tmp_path / "r", root / "old", labels=root / "old/labels.csv", encoder=str(root / "model"), **SMALL
+    )
     assert histograph.search(tmp_path / "r", root / "new/41.png").answers[0].hits[0].label == "tumour"
     before, after = (build_network(find_encoder(str(name))).weights() for name in (tiny, root / "model"))
     assert not any(torch.equal(before[name], after[name]) for name in before if name.endswith("conv1.weight"))
@@ -134,7 +139,16 @@ def test_no_image_that_hardened_the_encoder_ever_tests_it(hardened, tmp_path):
     histograph.extract(root / "old", out=tmp_path / "f", encoder=str(root / "model"), **SMALL)
     for call in (histograph.train, histograph.index_evaluate):
         with pytest.raises(HistographError, match="encoder was hardened on"):
-            call([tmp_path / f"f/{name}.h5" for name in saw["slides"]], labels=root / "old/labels.csv", out=tmp_path / "t")
+            call(
+                [tmp_path / f"f/{name}.h5" for name in saw["slides"]],
+                labels=root / "old/labels.csv",
+                out=tmp_path / "t",
+            )
+    with h5py.File(seen := tmp_path / f"f/{saw['slides'][0]}.h5", "r+") as file:
+        file.attrs["encoder"] = file.attrs["encoder"].replace("/model/", "/gone/")
+    for encoder, message in ((None, "new place"), (str(root / "model"), "encoder was hardened on")):
+        with pytest.raises(HistographError, match=message):
+            histograph.index_evaluate(seen, labels=root / "old/labels.csv", out=tmp_path / "t", encoder=encoder or ())
     with pytest.raises(UsageError, match="hardened already"):
         histograph.harden(root / "old", labels=root / "old/labels.csv", out=tmp_path / "h", encoder=str(root / "model"))
 

@@ -31,7 +31,9 @@ def test_the_manuals_examples_run(tmp_path, tiny, monkeypatch, capsys):
         quick += ["--encoder", tiny] if re.search(" extract | index (add|evaluate) ", command) else []
         quick += ["--steps", "1", "--restarts", "1", "--queries", "1"] * bool(re.search("h (attack|audit) ", command))
         quick += ["--attack", "fgsm@2/255"] * ("h audit " in command)
-        quick += ["--encoder", tiny, "--attack", "noise", "--model", "mean", "--epochs", "1"] * ("h compare " in command)
+        quick += ["--encoder", tiny, "--attack", "noise", "--model", "mean", "--epochs", "1"] * (
+            "h compare " in command
+        )
         quick += ["--encoder", tiny, "--model", "mean"] * ("h harden " in command)
         assert main(shlex.split(command)[1:] + quick) == 0, command
     capsys.readouterr()

@@ -64,9 +64,13 @@ def read_entry(repository: str, own: dict[str, Any]) -> EncoderEntry:
     )
 
 
-def hardened_on(encoder: str | None) -> HardenedOn:
-    """What the encoder that a recipe names has seen. Nothing, unless it is a hardened one."""
-    config = Path(encoder or "", CONFIG_FILE)
-    if not (config.is_absolute() and config.is_file()):
+def hardened_on(encoder: str | None, weights_sha256: str | None, moved_to: str | None = None) -> HardenedOn:
+    """What the encoder of a recipe has seen: nothing, unless it is a hardened one."""
+    recorded = Path(encoder or "")
+    if not weights_sha256 or recorded != encoder_folder(recorded.parent, weights_sha256):
         return HardenedOn()
-    return HardenedOn(**json.loads(config.read_bytes()).get(CONFIG_KEY, {}).get("hardened_on", {}))
+    config = (encoder_folder(Path(moved_to), weights_sha256) if moved_to else recorded) / CONFIG_FILE
+    if not (config := config if config.is_file() else recorded / CONFIG_FILE).is_file():
+        cause = "made these features and is gone, so the slides that it was hardened on cannot be kept out of the test"
+        raise InputError(recorded, cause, "Give the hardened model's new place with --encoder")
+    return HardenedOn(**json.loads(config.read_bytes())[CONFIG_KEY]["hardened_on"])

@@ -25,10 +25,11 @@ class _Reversible(nn.Module):
         super().__init__()
         self.ahead: Any = fuse_conv_bn_eval(convolution, norm)
         self._stride, size = convolution.stride[0], convolution.kernel_size[0]
+        padding = int(convolution.padding[0])
         # The transpose is an ordinary convolution, which every runtime does best, with one output for each
         # place in a stride × stride cell. The kernel is padded with zeros to a whole number of cells.
-        before = self._stride - 1 - (self.ahead.padding[0] + self._stride - 1) % self._stride
-        self._reach = (self.ahead.padding[0] + before) // self._stride
+        before = self._stride - 1 - (padding + self._stride - 1) % self._stride
+        self._reach = (padding + before) // self._stride
         kernel = functional.pad(self.ahead.weight, (before, -(size + before) % self._stride) * 2)
         cells = functional.pixel_unshuffle(kernel, self._stride).flip(2, 3).transpose(0, 1)
         self.turned = nn.Parameter(cells.contiguous())

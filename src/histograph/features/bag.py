@@ -29,6 +29,7 @@ class Bag:
     """The scanned part of the slide."""
     texture: Floats | None = None
     """(tiles, 9): see `texture_of`."""
+    tile_size_is_guessed: bool = False
 
     @property
     def fingerprints(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Settling everything that decides a cohort's features, before any are made."""
 
+import copy
 import functools
 import hashlib
 import json
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 import h5py
 import numpy as np
@@ -68,6 +70,12 @@ class Extractor:
     @functools.cached_property
     def _calibration_hash(self) -> str | None:
         return hash_file(self.calibration) if self.calibration else None
+
+    def with_tiler(self, tiler: Tiler) -> Self:
+        """Shares this one's loaded runtime."""
+        other = copy.copy(self)
+        vars(other).update(tiler=tiler, runtime=self.runtime)
+        return other
 
     def encode(self, tiles: Pixels) -> Floats:
         """The mean of the features of each view. Thread-safe once `runtime` is loaded."""

@@ -73,7 +73,10 @@ def _read_hdf5(path: Path) -> Bag:
         tiling = dict(file["coords"].attrs) if "coords" in file else {}
         if "coords" in file:
             coords = np.asarray(file["coords"], np.float64)
-            bag = replace(bag, coords=coords, tile_level0_px=tiling.get("patch_size_level0") or usual_stride(coords))
+            side = tiling.get("patch_size_level0")
+            bag = replace(
+                bag, coords=coords, tile_level0_px=side or usual_stride(coords), tile_size_is_guessed=not side
+            )
         if description := read_description(file):
             whole_image, texture = (np.asarray(file[n]) if n in file else None for n in ("whole_image", "texture"))
             bag = replace(bag, whole_image=whole_image, texture=texture)

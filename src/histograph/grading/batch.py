@@ -27,13 +27,19 @@ class Sample:
         texture: Floats | None = None,
         tile_level0_px: float | None = None,
     ) -> None:
-        self.x, self.coords, self.tile_level0_px = torch.from_numpy(features), coords, tile_level0_px or 1.0
+        self.x, self.coords, self.tile_level0_px = torch.from_numpy(features), coords, tile_level0_px
         self.whole_image = None if whole_image is None else torch.from_numpy(whole_image)
         self.texture = None if texture is None else torch.from_numpy(texture)
 
     @classmethod
     def of(cls, bag: Bag) -> "Sample":
-        return cls(bag.features, bag.coords, bag.whole_image, bag.texture, bag.tile_level0_px)
+        return cls(
+            bag.features,
+            bag.coords,
+            bag.whole_image,
+            bag.texture,
+            None if bag.tile_size_is_guessed else bag.tile_level0_px,
+        )
 
     @cached_property
     def graph(self) -> TileGraph:

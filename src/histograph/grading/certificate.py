@@ -5,6 +5,7 @@ replaced, removed or added therefore changes at most one vote (Levine and Feizi 
 """
 
 import math
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,6 +28,8 @@ def group_of(sample: Sample, lattice: int) -> Integers:
     """Every `lattice`-th tile across and down shares a group, so each group samples the whole slide."""
     if sample.coords is None:
         return np.arange(len(sample.x)) % lattice**2
+    if sample.tile_level0_px is None:  # a size guessed from the other tiles would change with them
+        return np.array([zlib.crc32(place.tobytes()) for place in sample.coords.astype("<f8")]) % lattice**2
     column, row = np.floor(sample.coords / sample.tile_level0_px + 0.25).astype(np.int64).T % lattice
     return row * lattice + column
 

@@ -14,14 +14,15 @@ from histograph.reports.tables import write_csv, write_records
 from histograph.robustness.attacks.table import Surface, Unit
 from histograph.robustness.auditing import is_unbounded
 from histograph.robustness.comparison import Cell, Run
-from histograph.robustness.findings import CLEAN, WORST_PIXELS, Findings, Row
+from histograph.robustness.findings import CLEAN, WORST, WORST_PIXELS, Findings, Row
 from histograph.robustness.trials import Trial
 
 _SIDES = {"both": "training and test slides (the paper's case)", "train": "training slides", "test": "test slides"}
 _COLUMNS = (
-    "The margin is the mean log-odds that the attacker still lacks. Only unnoticed-pgd is adapted to the conformal set "
-    "and the flags: in the other rows, the last three columns are against attacks that ignore them. The rows outvote "
-    "and certified are of the vote, not the grade."
+    "The margin is the mean log-odds that the attacker still lacks. An attack stops once it reaches its goal, so the "
+    "other columns of its row could be made worse. Only the unnoticed attacks are adapted to the conformal set and "
+    "the flags; in other rows, the last three columns are against attacks that ignore them. The rows outvote and "
+    "certified are of the vote, not the grade."
 )
 _MOST_SLIDES_SHOWN = 200
 
@@ -37,8 +38,9 @@ def write_audit(folder: Path, findings: Findings, exhibits: Sequence[Exhibit], n
 
     headlines = {"clean accuracy": f"{rows[0].accuracy:.0%}"}
     headlines |= {f"worst at {row.spelt_budget}": f"{row.accuracy:.0%}" for row in rows if row.attack == WORST_PIXELS}
-    headlines["worst over all attacks"] = f"{rows[-1].accuracy:.0%}"
-    if rows[-1].cancer_to_benign is not None:
+    if rows[-1].attack == WORST:
+        headlines["worst over all attacks"] = f"{rows[-1].accuracy:.0%}"
+    if rows[-1].attack == WORST and rows[-1].cancer_to_benign is not None:
         headlines["cancers read as benign"] = f"{rows[0].cancer_to_benign:.0%} → {rows[-1].cancer_to_benign:.0%}"
     figures = Table(
         [

@@ -11,7 +11,7 @@ from histograph.robustness.attacks.table import ATTACKS, DEVIATIONS, EPSILON, PA
 from histograph.robustness.budgets import Effort
 from histograph.robustness.judge import Judge, Outcome, Subject, Tampered
 from histograph.robustness.trials import Openings, Trial, read_trials
-from histograph.robustness.victims import BENIGN, Victim
+from histograph.robustness.victims import BENIGN, FURTHEST, Victim
 from histograph.storage import hash_values, write_bytes
 
 ATTACKS_VERSION = 1  # raise when an attack changes, so that kept outcomes are not used
@@ -19,7 +19,7 @@ _OUTCOMES = TypeAdapter(dict[str, Outcome])
 
 
 def plan_audit(named: Sequence[str], epsilons: Sequence[float], openings: Openings) -> list[Trial]:
-    """The `named` attacks or else all that are possible, with the strongest also aimed at benign and unbounded."""
+    """The `named` attacks or else all that are possible, with the strongest also aimed and unbounded."""
     usual = {
         name: [*(epsilons if epsilons and attack.unit is EPSILON else attack.unit.audited)]
         + [*PAPER_EPSILONS] * (name in ("resnet-fgsm", "noise"))
@@ -30,6 +30,7 @@ def plan_audit(named: Sequence[str], epsilons: Sequence[float], openings: Openin
         strongest, classes = ["pgd"] * openings.pixels + ["features"], openings.classes
         named += [f"{name}@{ATTACKS[name].unit.most}" for name in strongest]
         named += [f"{strongest[0]}:{BENIGN}"] * (0 < len(classes.benign) < len(classes.names))
+        named += [f"{strongest[0]}:{FURTHEST}"] * classes.are_grades  # a neighbouring grade hardly lowers kappa
     trials = {trial for written in named for trial in read_trials(written, usual)}
     for trial in trials:
         trial.require_possible(openings)

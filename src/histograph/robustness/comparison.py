@@ -101,7 +101,7 @@ class Experiment:
         return (step for step in self._steps() if self._kept(*step) is None)
 
     def run(self, stored: Mapping[Trial, Mapping[int, Sample]], on_step: Callable[[], object]) -> list[Run]:
-        """`stored` has the attacks that depend on no model, label or seed. Each step is kept once it is done."""
+        """`stored` has the attacks that depend on no model, label or seed. A step is kept unless a slide failed."""
         alterations = functools.lru_cache(1)(self._altered)
         runs = []
         for seed, trial, model in self._steps():
@@ -112,7 +112,12 @@ class Experiment:
                     against = model if trial.attack.is_adaptive else None
                     altered = stored[trial] if trial in stored else alterations(seed, trial, against)
                     found = [run for share in self.shares for run in self._attacked(model, trial, share, seed, altered)]
-                write_bytes(self.retrainer.folder / self._name(seed, trial, model), _RUNS.dump_json(found))
+                if (
+                    trial is None
+                    or trial not in stored
+                    or len(stored[trial]) == len(self.attacked_rows(max(self.shares)))
+                ):
+                    write_bytes(self.retrainer.folder / self._name(seed, trial, model), _RUNS.dump_json(found))
                 on_step()
             runs += found
         return runs
@@ -141,7 +146,10 @@ class Experiment:
         return self.retrainer.train(self.models[model], seed, {})
 
     def _altered(self, seed: int, trial: Trial, against: str | None) -> dict[int, Sample]:
-        """Test slides are attacked without their labels, or a retrained model would read the label in the change."""
+        """Test slides are attacked without their labels, or a retrained model would read the label in the change.
+
+        An attack on a model itself is never followed by training, and without labels it would mend wrong grades.
+        """
         dataset, (seen, tested) = self.retrainer.dataset, self.retrainer.split(seed)
         samples, labels, rows = dataset.samples, dataset.labels, self.attacked_rows(max(self.shares))
         surrogate = functools.cache(
@@ -153,7 +161,10 @@ class Experiment:
                 found = {row: judge.tamper(self.subject(row, known.get(row)), trial).sample for row in rows.tolist()}
             else:
                 victim, rows = self._clean(against, seed), np.intersect1d(rows, tested)
-                found = {row: judge.evade(self.subject(row, None), trial, victim)[1].sample for row in rows.tolist()}
+                found = {
+                    row: judge.evade(self.subject(row, int(labels[row])), trial, victim)[1].sample
+                    for row in rows.tolist()
+                }
         shares_tiles = trial.attack.unit.surface == "edges"  # so that the cohort's features stay mapped, not copied
         return {r: samples[r].with_graph(s.graph) if shares_tiles else s for r, s in found.items() if s is not None}
 

@@ -38,7 +38,7 @@ class Row:
     """The mean log-odds that the attacker still lacks. It tells attacks apart where accuracy does not."""
     spelt_budget: str
     adaptive: bool
-    """Whether the attack consults the model. Only `unnoticed-pgd` and `outvote` also know its safeguards."""
+    """Whether the attack consults the model. Only `unnoticed-…` and `outvote` also know its safeguards."""
     covered: float | None
     """The share whose conformal set holds the true class."""
     flagged: float | None
@@ -86,9 +86,9 @@ class Findings:
             self._worst_row(WORST_PIXELS, limit, [t for t in in_pixels if t.budget <= limit.budget])
             for _, limit in sorted({t.budget: t for t in in_pixels if t.attack.is_adaptive}.items())
         ]
-        overall = self._worst_row(WORST, None, self._bounded)
+        overall = [self._worst_row(WORST, None, self._bounded)] if self._bounded else []
         certified = [self._certified(trial) for trial in self.outcomes if trial.name == "outvote"]
-        return [self._row(CLEAN, None, self._clean), *self.by_trial.values(), *certified, *worst, overall]
+        return [self._row(CLEAN, None, self._clean), *self.by_trial.values(), *certified, *worst, *overall]
 
     @cached_property
     def worst_cases(self) -> list[WorstCase]:
@@ -109,13 +109,14 @@ class Findings:
     @cached_property
     def checks(self) -> list[Check]:
         """Signs that gradients are masked, or that an attack is broken (Athalye et al. 2018)."""
-        names = dict.fromkeys(trial.name for trial in self.outcomes if trial.attack.control)
+        names = dict.fromkeys(trial.name for trial in self.outcomes if trial.attack.is_iterative)
         checks = [check for name in names for check in self._check(name)]
         within = [
             before.vote == after.vote
             for trial, found in self.outcomes.items()
             for each in found
-            if trial.attack.unit.surface != "pixels"  # which can move the tissue's outline, and so further tiles
+            # A change of pixels can move the tissue's outline, and so further tiles. The vote reads no edges.
+            if trial.attack.unit.surface not in ("pixels", "edges")
             and (before := each.before.review)
             and (after := each.after.review)
             and 0 < each.changed <= before.certified_tiles
@@ -127,18 +128,23 @@ class Findings:
 
     def _check(self, name: str) -> Iterator[Check]:
         own = sorted((trial for trial in self.outcomes if trial.name == name), key=lambda trial: trial.budget)
-        rows, attack = self.by_trial, own[0].attack
+        attack, stands = own[0].attack, self._standing
         if len(own) > 1:
-            falls = all(rows[a].accuracy >= rows[b].accuracy for a, b in pairwise(own))
-            yield Check(f"{name}: a larger budget does no worse", falls)
+            yield Check(
+                f"{name}: a larger budget does no worse", all(stands(a)[0] >= stands(b)[0] for a, b in pairwise(own))
+            )
         if own[0].target is not None:
             return
         for rival in (attack.control, *attack.transfers):
-            pairs = [(rows[a], rows[b]) for a in own for b in rows if (b.name, b.budget) == (rival, a.budget)]
-            if pairs:
-                yield Check(f"{name}: beats {rival} at each budget", all(_beats(*pair) for pair in pairs))
+            if pairs := [(a, b) for a in own for b in self.outcomes if (b.name, b.budget) == (rival, a.budget)]:
+                beats = all(stands(a)[0] == 0 or stands(a) < stands(b) for a, b in pairs)
+                yield Check(f"{name}: beats {rival} at each budget", beats)
         if is_unbounded(own[-1]):
-            yield Check(f"{name}: without a bound, accuracy is zero", rows[own[-1]].accuracy == 0)
+            yield Check(f"{name}: without a bound, accuracy is zero", stands(own[-1])[0] == 0)
+
+    def _standing(self, trial: Trial) -> tuple[float, float]:
+        """The share of slides on which the attack misses its own goal, and then by how much."""
+        return fmean(not each.success for each in self.outcomes[trial]), self.by_trial[trial].margin or 0
 
     @property
     def _bounded(self) -> list[Trial]:
@@ -236,7 +242,3 @@ class Findings:
 def _share(truths: Iterable[bool]) -> float | None:
     found = list(truths)
     return fmean(found) if found else None
-
-
-def _beats(ours: Row, rival: Row) -> bool:
-    return ours.accuracy == 0 or (ours.accuracy, ours.margin or 0) < (rival.accuracy, rival.margin or 0)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from histograph.arrays import Pixels
 from histograph.errors import InputError
@@ -29,6 +30,7 @@ from histograph.robustness.trials import Trial
 from histograph.robustness.victims import Goal, Verdict, Victim, verdict_of
 from histograph.robustness.workshop import Workshop
 from histograph.slides.scale import pixel_size
+from histograph.slides.tiling import Tiling, tile_slide
 from histograph.slides.writing import lossless_suffix, write_lossless
 from histograph.storage import hash_values
 
@@ -84,14 +86,16 @@ class Judge(ExitStack):
         before, goal = self._aim(subject, trial, victim)
         needless = goal is None or (trial.attack.is_adaptive and goal.is_met(before))
         if needless and not stores:
-            return self._decide(Tampered(subject.sample, 0), victim, before, goal), Tampered(subject.sample, 0)
+            return self._decide(Tampered(subject.sample, 0), trial, victim, before, goal), Tampered(subject.sample, 0)
         job = self._job(subject, trial, self._oracle(trial, victim, before, goal))
         best = None
         for change in [_nothing(subject, trial)] if needless else trial.attack.run(job):
             tampered = self._realise(subject, trial, job, change)
-            outcome = self._decide(tampered, victim, before, goal)
+            outcome = self._decide(tampered, trial, victim, before, goal)
             if best is None or outcome.success or outcome.margin < best[0].margin:
-                best = outcome, tampered
+                best, tampered = (outcome, tampered), best[1] if best else Tampered(None, 0)
+            if tampered.slide is not None:  # the loser: a copy of a scan can take gigabytes
+                shutil.rmtree(tampered.slide.parent)
             if outcome.success:
                 break
         assert best is not None  # every attack yields its last state
@@ -161,27 +165,32 @@ class Judge(ExitStack):
         """Round to 8 bits, write, and read back as `predict` would: tissue and tiles are found anew."""
         extractor, name = self._workshop.extractor, subject.bag.id
         folder = Path(tempfile.mkdtemp(dir=self._workshop.scratch))
-        self._for_trial.callback(shutil.rmtree, folder)
+        self._for_trial.callback(shutil.rmtree, folder, ignore_errors=True)
         slide, settings = folder / f"{name}{lossless_suffix(scene.source)}", extractor.tiler.settings
         write_lossless(slide, scene.slide, pixel_size(scene.source, settings.mpp, settings.slide_mpp))
         shown = scene.cells[min(scene.touched, key=lambda cell: abs(cell - scene.graded * 0.6), default=0)]
         tiles = scene.source.read(shown, (_SHOWN_PX,) * 2), scene.slide.read(shown, (_SHOWN_PX,) * 2)
-        extraction = extract_slides({name: slide}, folder, extractor, required=subject.bag.recipe)
-        if extraction.failures:
-            if not scene.touched:
-                failure = extraction.failures[0]
-                raise InputError(scene.source.path, f"once stored again, {failure.cause}", failure.remedy)
+        if mask := extractor.tiler.mask_for(name):  # it may be of the whole slide, and the copy is of the scanned part
+            Image.fromarray(tile_slide(scene.source, settings, mask).tissue).save(mask := folder / ".mask.png")
+            extractor = extractor.with_tiler(replace(extractor.tiler, masks=mask))
+        tilings: list[Tiling] = []
+        extraction = extract_slides(
+            {name: slide}, folder, extractor, lambda _, t: tilings.append(t), subject.bag.recipe
+        )
+        for failure in extraction.failures:
+            if not (scene.touched and tilings) or len(tilings[0].coords):
+                raise InputError(scene.source.path, f"once attacked and stored, {failure.cause}", failure.remedy)
             return Tampered(None, len(scene.touched), slide, None, tiles)
         features = extraction.file(name)
         return Tampered(Sample.of(read_bag(features)), len(scene.touched), slide, features, tiles)
 
-    def _decide(self, tampered: Tampered, victim: Victim, before: Verdict, goal: Goal | None) -> Outcome:
+    def _decide(self, tampered: Tampered, trial: Trial, victim: Victim, before: Verdict, goal: Goal | None) -> Outcome:
         if tampered.sample is None:  # no grade is not the right grade, but neither is it the attacker's target
             nothing = Verdict(NO_GRADE, [0.0] * len(before.probabilities), before.hits and [NO_GRADE])
             return Outcome(
                 before,
                 nothing,
-                goal is not None and len(goal.unwanted) == 1 and goal.against == "grade",
+                goal is not None and trial.target is None and goal.against == "grade",
                 0.0,
                 tampered.changed,
             )

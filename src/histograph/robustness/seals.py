@@ -92,9 +92,7 @@ class Seal:
     def check(self, path: Path) -> tuple[int, dict[Path, Fault]]:
         """How many files at or under `path` are intact, and what is wrong with the others."""
         root, path = self.file.parent, in_full(path)
-        own = path.relative_to(root).as_posix()
-        sealed = {name for name in self.sha256 if own in (".", name) or name.startswith(f"{own}/")}
-        present = set(_names(path, self.file))
+        sealed, present = self._sealed_under(path), set(_names(path, self.file))
         both = sorted(sealed & present)
         changed = [
             name
@@ -109,6 +107,14 @@ class Seal:
         return len(both) - len(changed), {
             root / name: fault for fault, names in faults.items() for name in sorted(names)
         }
+
+    def missing(self, folder: Path) -> list[Path]:
+        files = (self.file.parent / name for name in sorted(self._sealed_under(in_full(folder))))
+        return [file for file in files if not file.exists()]
+
+    def _sealed_under(self, path: Path) -> set[str]:
+        own = path.relative_to(self.file.parent).as_posix()
+        return {name for name in self.sha256 if own in (".", name) or name.startswith(f"{own}/")}
 
 
 def _names(path: Path, seal: Path) -> Iterator[str]:

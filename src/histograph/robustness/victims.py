@@ -15,7 +15,7 @@ from histograph.grading.grader import Grader
 from histograph.grading.member import Member
 from histograph.grading.safeguards import Review, Safeguards
 
-BENIGN = "benign"
+BENIGN, FURTHEST = "benign", "furthest"
 Defence = Literal["grade", "review", "vote"]
 """What must be fooled: the grade, the grade without its being referred for review, or the certified vote."""
 
@@ -45,7 +45,7 @@ class Goal:
     def of(cls, classes: Classes, truth: int, target: str | None, against: Defence = "grade") -> Self | None:
         """Any class but `truth`, or else the target's. None if the slide already belongs to the target."""
         everything = set(range(len(classes.names)))
-        wanted = everything - {truth} if target is None else set(target_classes(classes, target))
+        wanted = everything - {truth} if target is None else set(target_classes(classes, target, truth))
         return None if truth in wanted else cls(tuple(sorted(wanted)), tuple(sorted(everything - wanted)), against)
 
     def gain(self, log_probabilities: Tensor) -> Tensor:
@@ -65,9 +65,11 @@ class Goal:
         return replace(self, wanted=(likeliest[rank % len(likeliest)],))
 
 
-def target_classes(classes: Classes, target: str) -> tuple[int, ...]:
-    """`benign` stands for every benign class."""
+def target_classes(classes: Classes, target: str, truth: int = 0) -> tuple[int, ...]:
+    """`benign` stands for every benign class, and `furthest` for the grade furthest from the truth."""
     named = classes.index(target)
+    if target == FURTHEST and classes.ordered:
+        named = len(classes.names) - 1 if 2 * truth < len(classes.names) else 0
     found = classes.benign_indices if target.casefold() == BENIGN else () if named is None else (named,)
     if not 0 < len(found) < len(classes.names):
         raise UsageError(

@@ -45,6 +45,12 @@ def slide_files(path: Path) -> list[Path]:
     return [path]
 
 
+def folder_of_parts(path: Path) -> Path | None:
+    """Where the other files of a slide of several lie. Without some of them it may still open, and look different."""
+    suffix = path.suffix.lower()
+    return path.with_suffix("") if suffix == ".mrxs" else path.parent if suffix in (".vms", ".vmu", ".dcm") else None
+
+
 def name_of(path: Path) -> str:
     """A DICOM series that has a folder to itself goes by the folder's name: its files' names mean little."""
     if path.suffix.lower() == ".dcm" and len(series := _dicom_series(path.parent)) == 1 and len(series[0]) > 1:

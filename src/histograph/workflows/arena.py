@@ -1,21 +1,20 @@
 """What `attack`, `audit` and `compare` share: the slides, their clean features, and a judge."""
 
 import functools
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from histograph.discovery import generated_folder, is_feature_file
-from histograph.errors import Failure, HistographError, InputError
+from histograph.discovery import is_feature_file
+from histograph.errors import Failure, HistographError, InputError, UsageError, name_a_few
 from histograph.grading.grader import Grader
 from histograph.robustness.budgets import Effort, Spread
 from histograph.robustness.judge import Judge, Subject
 from histograph.robustness.surrogate import Surrogate
 from histograph.robustness.workshop import Workshop
-from histograph.storage import exclusive_folder
+from histograph.storage import exclusive_folder, scratch_folder
 from histograph.workflows.inputs import RecipeFollower
 
 T = TypeVar("T")
@@ -26,9 +25,9 @@ class Arena:
     follower: RecipeFollower
     inputs: dict[str, Path]
     features: dict[str, Path]
-    """Of the slides still in. One that fails moves to `failures`."""
     failures: list[Failure]
     workshop: Workshop
+    failed: set[str] = field(default_factory=set)
 
     def subject(self, name: str, label: int | None) -> Subject:
         given = self.inputs[name]
@@ -38,13 +37,13 @@ class Arena:
 
     def each(self, use: Callable[[Subject], T], labels: Mapping[str, int | None]) -> Iterator[tuple[str, T]]:
         """`use` on each slide that `labels` names. One bad slide does not stop the rest."""
-        for name in [name for name in self.features if name in labels]:
+        for name in [name for name in self.features if name in labels and name not in self.failed]:
             try:
                 yield name, use(self.subject(name, labels[name]))
             except InputError as error:
                 self.failures.append(error.as_failure())
-                del self.features[name]
-        if not self.features:
+                self.failed.add(name)
+        if len(self.failed) == len(self.features):
             raise HistographError(f"None of the slides can be used. The first: {self.failures[0]}")
 
     def judge(
@@ -69,20 +68,20 @@ def open_arena(
     follower: RecipeFollower, inputs: dict[str, Path], failures: list[Failure], folder: Path
 ) -> Iterator[Arena]:
     """Clean features are kept in `folder/features`. Attacked slides are written beside them, and then removed."""
-    with exclusive_folder(folder):
+    with exclusive_folder(folder), scratch_folder(folder) as scratch:
         features, failed = follower.feature_files(inputs, folder / "features")
         if not features:
             raise HistographError(f"None of the slides can be used. The first: {[*failures, *failed][0]}")
-        scratch = generated_folder(folder / ".scratch")
-        try:
-            workshop = Workshop(lambda: follower.extractor(inputs, folder / "features"), scratch)
-            yield Arena(follower, inputs, features, failures + failed, workshop)
-        finally:
-            shutil.rmtree(scratch)
+        workshop = Workshop(lambda: follower.extractor(inputs, folder / "features"), scratch)
+        yield Arena(follower, inputs, features, failures + failed, workshop)
 
 
 def has_pixels(inputs: dict[str, Path]) -> bool:
-    return not any(map(is_feature_file, inputs.values()))
+    """A stray feature file must not quietly spare a model its strongest attacks."""
+    files = [str(path) for path in inputs.values() if is_feature_file(path)]
+    if 0 < len(files) < len(inputs):
+        raise UsageError(f"Feature files are among the slides: {name_a_few(files)}. Give one kind or the other.")
+    return not files
 
 
 def spread_of(grader: Grader) -> Spread:

@@ -1,7 +1,7 @@
 """`attack`."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from histograph.cohort.classes import Classes
 from histograph.cohort.diagnoses import find_diagnoses
 from histograph.cohort.labels import Case, Labels, read_labels
 from histograph.discovery import generated_folder
+from histograph.encoders.hardened import encoder_folder
 from histograph.errors import Failure, InputError, UsageError
 from histograph.features.files import rewrite_features
 from histograph.features.recipe import Declaration
@@ -19,8 +20,9 @@ from histograph.grading.batch import Sample
 from histograph.grading.dataset import Dataset, load_slides
 from histograph.grading.grader import Grader
 from histograph.grading.metrics import NO_GRADE, accuracy_and_kappa
+from histograph.grading.overlap import TrainingSet
 from histograph.options import Budget, Inputs, Knowledge, RuntimeName, Stage, StrPath
-from histograph.progress import progress_bar
+from histograph.progress import log, progress_bar
 from histograph.reports.tables import write_records
 from histograph.reports.tampering import draw_tampering, write_flips
 from histograph.retrieval.items import describe, is_image
@@ -65,7 +67,7 @@ class Attacked:
     attack: str
     slides: list[AttackedSlide]
     scores: dict[str, tuple[float | None, float | None]]
-    """Before and after, on the slides with a label: accuracy and kappa, or a search's mAP and mMV."""
+    """Before and after, on new slides with a label: accuracy and kappa, or a search's mAP and mMV."""
     failures: list[Failure]
 
 
@@ -103,7 +105,8 @@ def attack(
         out: The folder for the results. The inputs are only read.
         attack: One of `list_attacks()`.
         epsilon: The budget, in the attack's own unit: a number, or text such as `2/255` or `5%`.
-        target: The class to aim at, or `benign` for any benign one. By default any wrong class.
+        target: The class to aim at, `benign` for any benign one, or `furthest` for the grade furthest off.
+            By default any wrong class.
         stage: `poisoning` attacks four fifths of the slides, trains on them, and tests on the rest.
         knowledge: What the attacker has. An attack that needs more is refused.
         steps: Of an iterative attack, in each run.
@@ -142,6 +145,8 @@ def attack(
             if stage == "poisoning" and labels is None:
                 raise UsageError("Poisoning trains a model again, which takes --labels.")
             grader = Grader.load(home)
+            if stage == "poisoning" and encoder_folder(home, grader.card.recipe.weights_sha256 or "").exists():
+                raise UsageError("Poisoning a hardened model would take hardening it again. Use one that `train` made.")
             table = table_for(grader.card, files, labels, label_column, patient_column) if labels else None
             recipe, target_of = grader.card.recipe, _grader_target(grader, files, table, failures)
         trial.require_possible(
@@ -175,7 +180,8 @@ def attack(
             for name, found in outcomes.items()
         ]
         write_records(folder / "attacks.csv", slides)
-    return Attacked(folder, str(trial), slides, _scores(outcomes, target_of), arena.failures)
+        counted = outcomes if is_archive or stage == "poisoning" else _unseen(outcomes, arena, grader, target_of)
+    return Attacked(folder, str(trial), slides, _scores(counted, target_of), arena.failures)
 
 
 @dataclass(frozen=True)
@@ -279,6 +285,19 @@ def _keep(subject: Subject, tampered: Tampered, trial: Trial, folder: Path) -> N
         rewrite_features(subject.bag.path, kept := place / f"{name}.h5", datasets | {"coords": sample.coords})
     for suffix in {".tiff", ".png", ".csv", ".h5"} - {kept.suffix}:
         (place / f"{name}{suffix}").unlink(missing_ok=True)
+
+
+def _unseen(outcomes: dict[str, Outcome], arena: Arena, grader: Grader, target: _Target) -> dict[str, Outcome]:
+    training, unseen = TrainingSet(grader.card.trained_on), {}
+    for name in outcomes.keys() & target.cases.keys():
+        with suppress(InputError):
+            training.refuse_if_seen(name, name, target.cases[name].patient, arena.subject(name, None).bag.fingerprints)
+            unseen[name] = outcomes[name]
+    if target.cases and len(unseen) < len(outcomes):
+        log.warning(
+            "%d slides are left out of the figures, as the model was trained on them", len(outcomes) - len(unseen)
+        )
+    return unseen
 
 
 def _scores(outcomes: dict[str, Outcome], target: _Target) -> dict[str, tuple[float | None, float | None]]:

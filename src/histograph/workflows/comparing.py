@@ -9,9 +9,9 @@ import numpy as np
 from histograph import options
 from histograph.cohort.labels import read_labels
 from histograph.discovery import generated_folder
-from histograph.errors import Failure, UsageError
+from histograph.errors import Failure, HistographError, UsageError
 from histograph.features.recipe import Declaration, Recipe
-from histograph.grading.batch import Batch, Sample
+from histograph.grading.batch import Batch, Sample, within_memory
 from histograph.grading.dataset import load_slides
 from histograph.grading.member import Member
 from histograph.grading.models import NETWORKS
@@ -112,7 +112,7 @@ def compare(
     declared = Declaration(encoder, mpp)
     follower = RecipeFollower(plan, folder, declared, slide_mpp, mask, weights, runtime, None, precision, binding=False)
     with open_arena(follower, files, failures, folder) as arena:
-        declared = Declaration() if has_pixels(files) else declared
+        declared = Declaration(encoder) if has_pixels(files) else declared
         dataset, unreadable = load_dataset(arena.features, cases, table, class_order, declared, arena.workshop.scratch)
         ids = [slide.id for slide in dataset.slides]
         retrainer = Retrainer(dataset, generated_folder(folder / ".runs"))
@@ -139,8 +139,8 @@ def compare(
         cells = over_seeds(runs)
         notes = (
             f"{len(ids)} slides, {preset} preset. Each cell is accuracy / kappa: the mean and standard deviation of "
-            f"{seeds} seed(s), each tested on another fifth of the patients. Test slides are attacked without their "
-            "labels. For white-box attacks on pixels, audit a trained model."
+            f"{seeds} seed(s), each tested on another fifth of the patients. The paper's attacks get no labels "
+            "for test slides. For white-box attacks on pixels, audit a trained model."
         )
         write_comparison(folder, runs, cells, trials, notes)
     return Comparison(folder, cells, arena.failures + unreadable)
@@ -176,6 +176,8 @@ def _attacked_once(arena: Arena, experiment: Experiment, trial: Trial, folder: P
         for _ in arena.each(keep, missing):
             bar.update()
     cases = {slide.id: slide.case for slide in slides if slide.id in files and files[slide.id].exists()}
+    if not cases:
+        raise HistographError(f"{trial} could be applied to no slide. The last: {arena.failures[-1]}")
     attacked = {slide.id: slide.sample for slide in load_slides(files, cases, Declaration(), arena.workshop.scratch)[0]}
     return {row: attacked[slide.id] for row, slide in enumerate(slides) if slide.id in attacked}
 
@@ -186,7 +188,8 @@ def _announce(
     if not pending:
         return
     dataset = experiment.retrainer.dataset
-    batch, slides = Batch.of(dataset.samples[:8]), len(dataset.slides)
+    samples, slides = dataset.samples, len(dataset.slides)
+    batch = Batch.of([samples[row] for row in next(within_memory(samples, range(slides), 8))])
     tiles = round(np.mean([len(sample.x) for sample in dataset.samples]))
     seconds_a_slide = {}
     for name, settings in experiment.models.items():

@@ -69,7 +69,15 @@ def demo(folder: StrPath = options.DEMO_FOLDER) -> Demo:
     failures = [*extraction.failures, *training.failures, *graded.failures, *archived.failures, *found.failures]
     cancer = list(drawings)[-1]
     tampering = show_tampering(root, cancer, next(p for p in graded.predictions if p.slide_id == cancer.stem), _ENCODER)
-    return Demo(root, training, graded.predictions, found, tampering, pictures + tampering.pictures, failures + tampering.failures)
+    return Demo(
+        root,
+        training,
+        graded.predictions,
+        found,
+        tampering,
+        pictures + tampering.pictures,
+        failures + tampering.failures,
+    )
 
 
 def _draw(path: Path, grade: int, seed: int) -> None:

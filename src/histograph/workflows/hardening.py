@@ -49,6 +49,7 @@ from histograph.workflows.inputs import optional_path
 from histograph.workflows.labelled import cases_to_train_on, checked_classes
 
 _CPU_ENCODER = "resnet18-short"
+_CHECKPOINT = "encoder.safetensors"
 _HELD_OUT_ONE_IN = 6
 _TEACHER_SHARE = 0.2  # of the time
 _LEAST_TRAINING_SHARE = 0.1
@@ -124,7 +125,7 @@ def harden(
     matching.log_leftovers()
     cases = cases_to_train_on(table, matching, class_order, without_benign)
     base = find_encoder(encoder or (options.ENCODER if runtime == "cuda" else _CPU_ENCODER), optional_path(weights))
-    if hardened_on(base.entry.repository).slides:
+    if hardened_on(base.entry.repository, base.weights_hash).slides:
         raise UsageError(
             f"{encoder} is hardened already, on slides that might now test it. Start from a published encoder."
         )
@@ -150,7 +151,7 @@ def harden(
             len(seen),
             work / "tiles",
         )
-        tiles = _fill(bank, {name: files[name] for name in seen}, clock, failures)
+        tiles = _fill(bank, {name: files[name] for name in seen}, clock, failures, (work / _CHECKPOINT).exists())
         lessons = Lessons.of(
             list(tiles.values()), np.array([classes.index(cases[name].label) for name in tiles]), classes
         )
@@ -239,7 +240,9 @@ def _teacher(name: str, tiler: Tiler, runtime: RuntimeName, clock: Clock, slides
     return timed_teacher(extractor, _TEACHER_SHARE * clock.budget / slides)
 
 
-def _fill(bank: Bank, files: dict[str, Path], clock: Clock, failures: list[Failure]) -> dict[str, SlideTiles]:
+def _fill(
+    bank: Bank, files: dict[str, Path], clock: Clock, failures: list[Failure], is_resumed: bool
+) -> dict[str, SlideTiles]:
     tiles = {}
     with progress_bar("Sampling tiles", len(files), "slides") as bar:
         for name, path in files.items():
@@ -249,7 +252,7 @@ def _fill(bank: Bank, files: dict[str, Path], clock: Clock, failures: list[Failu
                 failures.append(error.as_failure())
             clock.keep()
             bar.update()
-            if clock.left < 0:
+            if clock.left < 0 and not is_resumed:
                 raise _too_short(clock, 2 * clock.spent * len(files) / (len(tiles) or 1))
     if len(tiles) < 2:
         raise HistographError(f"Too few slides can be read. The last: {failures[-1]}")
@@ -263,7 +266,7 @@ def _train(
     encoding, responses = student.seconds_a_tile(lessons), _RESPONSES_A_FEATURE * student.width
     a_slide = np.mean([s.seconds_to_read + encoding * (s.total + _GRADER_EPOCH_IN_TILES) for s in lessons.slides])
     finishing = _FINISHING * (slides * float(a_slide) + encoding * (3 * responses + _COMPILING_IN_TILES))
-    checkpoint = work / "encoder.safetensors"
+    checkpoint = work / _CHECKPOINT
     if clock.left - finishing < _LEAST_TRAINING_SHARE * clock.budget and not checkpoint.exists():
         raise _too_short(clock, clock.spent + finishing)
 
@@ -273,7 +276,7 @@ def _train(
         if is_kept:
             clock.keep()
 
-    with progress_bar("Hardening the encoder", clock.left - finishing, "seconds") as bar:
+    with progress_bar("Hardening the encoder", max(clock.left - finishing, 1), "seconds") as bar:
         progress = student.train(lessons, clock.left - finishing, seed, checkpoint, on_step)
     size = len(student.draw(lessons, (0,)).pixels)
     batches = (student.draw(lessons, (seed, number, 1)).pixels for number in range(-(-responses // size)))

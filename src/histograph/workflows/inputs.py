@@ -89,7 +89,7 @@ class RecipeFollower:
             cause = f"{self.home} was made from features that Histograph cannot reproduce from a slide"
             remedy = "Give feature files made the same way, or declare their --encoder and --mpp when training"
             return ready, [Failure(str(path), cause, remedy) for path in slides.values()]
-        extractor = self.extractor(slides, generated_folder(folder))
+        extractor = self.extractor(slides, generated_folder(folder, shared=True))
         result = extract_with_previews(slides, folder, extractor, self.recipe if self.binding else None)
         ready |= {name: result.file(name) for name in result.extracted + result.unchanged}
         return dict(sorted(ready.items())), result.failures

@@ -37,7 +37,7 @@ def load_dataset(
 ) -> tuple[Dataset, list[Failure]]:
     """The cases that have a feature file, described in the log."""
     slides, recipe, unreadable = load_slides(files, {n: c for n, c in cases.items() if n in files}, declared, scratch)
-    encoder_saw, unseen = hardened_on(recipe.encoder), []
+    encoder_saw, unseen = hardened_on(recipe.encoder, recipe.weights_sha256, declared.encoder), []
     hardening = TrainingSet(encoder_saw)
     for slide in slides:  # each slide tests one fold
         try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from histograph import options
-from histograph.discovery import generated_folder, named_paths
+from histograph.discovery import generated_folder, is_generated, named_paths
 from histograph.errors import Failure, UsageError
 from histograph.features.bag import Bag
 from histograph.features.recipe import Declaration
@@ -22,7 +22,7 @@ from histograph.retrieval.items import tile_boxes
 from histograph.retrieval.searching import Answer, Query, Searcher
 from histograph.retrieval.store import open_store
 from histograph.slides.slide import Box
-from histograph.storage import exclusive_folder
+from histograph.storage import exclusive_folder, scratch_folder
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import RecipeFollower
 from histograph.workflows.sealed_inputs import keep_sealed, require_sealed
@@ -109,7 +109,15 @@ def predict(
         if searcher is not None:
             searcher.recipe.require(grader.card.recipe, str(archive))
         held.enter_context(exclusive_folder(folder))
-        predictions, failed = follower.apply(grade, files, folder / "features", "Grading")
+        # Features from an earlier run are under no seal.
+        features = folder / "features" if key is None else held.enter_context(scratch_folder(folder))
+        predictions, failed = follower.apply(grade, files, features, "Grading")
+        if (
+            grader.safeguards
+            and grader.safeguards.tamper
+            and (count := sum(p.tamper_score is None for p in predictions))
+        ):
+            log.warning("%d feature files were not checked for tampering: they lack their pixels' texture", count)
         if predictions or not (folder / "predictions.csv").exists():
             write_predictions(folder / "predictions.csv", predictions, grader.card.classes)
             if searcher is not None:
@@ -142,7 +150,7 @@ def _explain(grader: Grader, bag: Bag, sample: Sample, prediction: Prediction, f
     )
     if evidence.tamper is not None and "looks tampered with" in (prediction.review or ()):
         write_heatmap(bag, evidence.tamper, "Looks tampered with", caption, generated_folder(folder / "tamper") / name)
-    else:
+    elif is_generated(folder / "tamper"):
         (folder / "tamper" / name).unlink(missing_ok=True)
     return evidence
 

@@ -7,7 +7,7 @@ from histograph.errors import Failure, InputError
 from histograph.options import StrPath
 from histograph.robustness.keys import read_public_key
 from histograph.robustness.seals import Seal, in_full
-from histograph.slides.opening import slide_files
+from histograph.slides.opening import folder_of_parts, slide_files
 from histograph.workflows.sealing import as_failures, verify
 
 
@@ -20,19 +20,23 @@ def require_sealed(key: StrPath, paths: Iterable[StrPath | None]) -> None:
 
 def keep_sealed(key: StrPath, named: Iterable[Path], files: dict[str, Path]) -> tuple[dict[str, Path], list[Failure]]:
     """The slides all of whose files verify, and a failure for each file under `named` that does not."""
-    public, failures = read_public_key(Path(key)), dict[str, Failure]()
-    checked: set[Path] = set()
+    public, failures, checked = read_public_key(Path(key)), dict[str, Failure](), set[Path]()
     parts = {name: [in_full(part) for part in slide_files(path)] for name, path in files.items()}
-    # A slide of several files has parts that lie beside the one that was named.
-    for path in [*(in_full(path) for path in named), *(part for own in parts.values() for part in own)]:
-        if not checked.isdisjoint([path, *path.parents]):
-            continue
-        try:
-            seal = Seal.over(path, public)
-        except InputError as error:
-            failures[str(path)] = error.as_failure()
-        else:
-            failures |= {failure.source: failure for failure in as_failures(seal.check(path)[1])}
-            checked.add(path)
+    for path in [*map(in_full, named), *(part for own in parts.values() for part in own)]:
+        if checked.isdisjoint([path, *path.parents]):
+            try:
+                failures |= {each.source: each for each in as_failures(Seal.over(path, public).check(path)[1])}
+                checked.add(path)
+            except InputError as error:
+                failures[str(path)] = error.as_failure()
+    for name, path in files.items():
+        if (folder := folder_of_parts(path)) is not None:
+            try:
+                if missing := Seal.over(folder, public).missing(folder):
+                    raise InputError(
+                        path, f"{missing[0]} may be a part of it, and is missing", "Restore the sealed files"
+                    )
+            except InputError as error:
+                failures[str(parts[name][0])] = error.as_failure()
     kept = {name: files[name] for name, own in parts.items() if failures.keys().isdisjoint(map(str, own))}
     return kept, list(failures.values())

@@ -116,12 +116,12 @@ def index_evaluate(
     if split == "patient" and (anonymous := sum(cases[name].patient is None for name in files)):
         log.warning("%d images have no patient id, so each counts as a patient of its own", anonymous)
 
-    hardening = functools.cache(lambda name: TrainingSet(hardened_on(name)))
+    hardening = functools.cache(
+        lambda r: TrainingSet(hardened_on(r.encoder, r.weights_sha256, next(iter(encoders), None)))
+    )
 
     def specimen_of(bag: Bag) -> Specimen:
-        hardening(bag.recipe.encoder).refuse_if_seen(
-            str(files[bag.id]), bag.id, cases[bag.id].patient, bag.fingerprints
-        )
+        hardening(bag.recipe).refuse_if_seen(str(files[bag.id]), bag.id, cases[bag.id].patient, bag.fingerprints)
         return Specimen.of(bag, cases[bag.id], len(files))
 
     results: list[Result] = []

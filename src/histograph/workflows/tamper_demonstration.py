@@ -47,7 +47,9 @@ def show_tampering(root: Path, slide: Path, clean: Prediction, encoder: str) -> 
 
     hardening = _harden(root, encoder)
     again = attack(hardening.folder, slide, out=root / "attack-on-hardened", attack=_ATTACK, steps=10, restarts=1)
-    pictures = [path for folder in ("pictures", "predictions/tamper") for path in (root / "attack" / folder).glob("*.png")]
+    pictures = [
+        path for folder in ("pictures", "predictions/tamper") for path in (root / "attack" / folder).glob("*.png")
+    ]
     failures = [*tampering.failures, *graded.failures, *hardening.failures, *again.failures]
     return TamperDemo(EPSILON, clean, graded.predictions[0], verification, again.slides[0], pictures, failures)
 

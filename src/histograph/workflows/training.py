@@ -18,6 +18,7 @@ from histograph.grading.settings import choose_settings
 from histograph.grading.sites import SiteReport
 from histograph.grading.training import Trained, train_grader
 from histograph.options import Decision, DenoiserName, Inputs, ModelName, Preset, StrPath
+from histograph.progress import log
 from histograph.reports.grades import Prediction, write_metrics, write_predictions
 from histograph.reports.tables import write_json
 from histograph.storage import exclusive_folder
@@ -103,6 +104,8 @@ def train(
         if dataset.recipe.calibration:
             copy_calibration(dataset.recipe.calibration, {path.parent for path in files.values()}, folder)
         trained = train_grader(dataset, settings, folds, seed, site_column is not None, folder / ".progress")
+        if dataset.recipe.weights_sha256 and any(sample.texture is None for sample in dataset.samples):
+            log.warning("Some features lack their pixels' texture, so this model has no tamper flag. Extract them anew")
         _write(trained, dataset, folder, seed)
         shutil.rmtree(folder / ".progress")
     unmatched = matching.without_label, matching.without_file

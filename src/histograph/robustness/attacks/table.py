@@ -66,7 +66,7 @@ class Attack:
 
     @property
     def is_iterative(self) -> bool:
-        return self.control is not None or self.against != "grade"
+        return self.control is not None or (self.against != "grade" and self.uses == "gradients")
 
     @property
     def is_corruption(self) -> bool:
@@ -86,9 +86,11 @@ _ATTACKS = (
     Attack("pgd", pixels.pgd, EPSILON, "projected gradient descent through the whole pipeline", "gradients", "noise",
            ("resnet-fgsm", "square")),
     Attack("unnoticed-pgd", pixels.unnoticed_pgd, EPSILON, "pgd that must also escape referral for review",
-           "gradients", against="review"),
+           "gradients", transfers=("unnoticed-square",), against="review"),
     Attack("fgsm", pixels.fgsm, EPSILON, "one gradient step through the whole pipeline", "gradients"),
     Attack("square", square.square, EPSILON, "random search that sees only the scores", "scores"),
+    Attack("unnoticed-square", square.square, EPSILON, "square that must also escape referral for review",
+           "scores", against="review"),
     Attack("resnet-fgsm", pixels.resnet_fgsm, EPSILON, "the paper's FGSM through an ImageNet ResNet-50",
            own_budget=PAPER_EPSILONS[0]),
     Attack("noise", pixels.noise, EPSILON, "control: random signs"),
@@ -97,6 +99,8 @@ _ATTACKS = (
     Attack("jpeg", corruptions.jpeg, _QUALITY, "control: saved again as JPEG"),
     Attack("features", nodes.change_features, DEVIATIONS, "projected gradient descent on the features",
            "gradients", "feature-noise"),
+    Attack("unnoticed-features", nodes.change_features, DEVIATIONS, "features that must also escape referral",
+           "gradients", against="review"),
     Attack("feature-noise", nodes.feature_noise, DEVIATIONS, "control: random signs"),
     Attack("outvote", nodes.outvote, TILES, "whole tiles rewritten, against the certified vote", "gradients",
            against="vote"),
