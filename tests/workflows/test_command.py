@@ -10,6 +10,7 @@ from making import graded_bags, pretrained, slide_file
 import histograph
 from histograph.cli import main
 from histograph.cli.arguments import build_parser
+from histograph.robustness.hardening import student
 from histograph.storage import atomic_path
 
 
@@ -74,7 +75,8 @@ def test_each_command_reports_for_people_and_as_json(tmp_path, capsys, monkeypat
         assert expected in (str(json.loads(printed)) if flags else printed)
 
 
-def test_the_demo(tmp_path, capsys):
+def test_the_demo(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(student, "Progress", lambda seconds, real=student.Progress: real(2))
     pretrained("resnet18")
     assert main(["demo", str(tmp_path / "demo")]) == 0
     printed = capsys.readouterr().out

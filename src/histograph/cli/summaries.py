@@ -117,7 +117,7 @@ def _predictions(result: Predictions) -> Iterator[str]:
 
 def _demo(result: Demo) -> Iterator[str]:
     yield from _grades(result.predictions)
-    yield ""
+    yield "All three are clean. The tamper flag is set to refer one clean slide in twenty.\n"
     yield from retrieval_summaries.answers(result.search)
     yield from robustness_summaries.tamper_demo(result.tampering)
     yield "\nThese slides are synthetic: they show the pipeline, and say nothing about accuracy. Pictures:"

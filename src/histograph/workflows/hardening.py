@@ -55,7 +55,7 @@ _TEACHER_SHARE = 0.2  # of the time
 _LEAST_TRAINING_SHARE = 0.1
 _RESPONSES_A_FEATURE = 4
 _FINISHING = 1.3  # a margin on the time foreseen for all that follows the encoder's training
-_GRADER_EPOCH_IN_TILES, _COMPILING_IN_TILES = 10, 1500  # for each slide, and once
+_GRADER_EPOCH_IN_TILES, _COMPILING_IN_TILES = 10, 500  # for each slide, and once
 
 
 @dataclass(frozen=True)
@@ -265,7 +265,7 @@ def _train(
     """For as long as leaves time to encode every slide and train the grader."""
     encoding, responses = student.seconds_a_tile(lessons), _RESPONSES_A_FEATURE * student.width
     a_slide = np.mean([s.seconds_to_read + encoding * (s.total + _GRADER_EPOCH_IN_TILES) for s in lessons.slides])
-    finishing = _FINISHING * (slides * float(a_slide) + encoding * (3 * responses + _COMPILING_IN_TILES))
+    finishing = _FINISHING * (slides * float(a_slide) + encoding * (2.5 * responses + _COMPILING_IN_TILES))
     checkpoint = work / _CHECKPOINT
     if clock.left - finishing < _LEAST_TRAINING_SHARE * clock.budget and not checkpoint.exists():
         raise _too_short(clock, clock.spent + finishing)

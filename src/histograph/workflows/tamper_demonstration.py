@@ -14,8 +14,8 @@ from histograph.workflows.sealing import Verification, keygen, seal, verify
 
 EPSILON = "4/255"
 _ATTACK = f"pgd:benign@{EPSILON}"
-_MINUTES = 0.9
-_SLOWER_MACHINE = 5
+_MINUTES = (1.1, 2.0, 8.0)  # the first that is enough on this machine
+_HARDENED_ON = 12
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def show_tampering(root: Path, slide: Path, clean: Prediction, encoder: str) -> 
 def _harden(root: Path, encoder: str) -> Hardening:
     def within(minutes: float) -> Hardening:
         return harden(
-            root / "slides",
+            sorted((root / "slides").glob("*.tiff"))[:_HARDENED_ON],
             labels=root / "labels.csv",
             out=root / "hardened",
             minutes=minutes,
@@ -67,6 +67,7 @@ def _harden(root: Path, encoder: str) -> Hardening:
             model="mean",
         )
 
-    with suppress(UsageError):  # too little time for this machine
-        return within(_MINUTES)
-    return within(_SLOWER_MACHINE * _MINUTES)
+    for minutes in _MINUTES[:-1]:
+        with suppress(UsageError):
+            return within(minutes)
+    return within(_MINUTES[-1])
