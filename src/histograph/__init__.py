@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from histograph.errors import Failure, HistographError, InputError, UsageError
 
 if TYPE_CHECKING:
+    from histograph.web.serving import serve, viewer_running
     from histograph.workflows.archiving import index_add, index_info, index_refit, index_remove
     from histograph.workflows.attacking import attack
     from histograph.workflows.auditing import audit
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from histograph.workflows.searching import search
     from histograph.workflows.training import train
 
-_HOMES = {
+_WORKFLOWS = {
     "attack": "attacking",
     "audit": "auditing",
     "compare": "comparing",
@@ -41,6 +42,8 @@ _HOMES = {
     "predict": "prediction",
     "train": "training",
 }
+_HOMES = {name: f"workflows.{home}" for name, home in _WORKFLOWS.items()}
+_HOMES |= dict.fromkeys(("serve", "viewer_running"), "web.serving")
 
 __all__ = [
     "Failure",
@@ -65,12 +68,14 @@ __all__ = [
     "predict",
     "seal",
     "search",
+    "serve",
     "train",
     "verify",
+    "viewer_running",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'histograph' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"histograph.workflows.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"histograph.{_HOMES[name]}"), name)

@@ -34,8 +34,11 @@ class Failure:
     cause: str
     remedy: str
 
+    def as_error(self) -> InputError:
+        return InputError(self.source, self.cause, self.remedy)
+
     def __str__(self) -> str:
-        return str(InputError(self.source, self.cause, self.remedy))
+        return str(self.as_error())
 
 
 def name_a_few(names: list[str], most: int = 5) -> str:

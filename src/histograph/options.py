@@ -37,6 +37,7 @@ SHARES = (0.1, 0.25, 0.5)
 SEEDS = 3
 COVERAGE = 0.9
 HARDENING_MINUTES = 60.0
+PORT = 8765
 DEMO_FOLDER = "histograph-demo"
 
 

@@ -2,20 +2,45 @@
 
 import logging
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
 log = logging.getLogger("histograph")
 
 
+_watcher: ContextVar[Callable[[float], None] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watched(on_progress: Callable[[float], None]) -> Iterator[None]:
+    """Within the block, bars tell `on_progress` their share done and show nothing."""
+    token = _watcher.set(on_progress)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+class _Bar(tqdm):
+    def update(self, n: float = 1) -> None:
+        if watcher := _watcher.get():
+            self.n += n
+            watcher(min(self.n / (self.total or 1), 1))
+        else:
+            super().update(n)
+
+
 def progress_bar(description: str, total: float, unit: str) -> tqdm:
     """A bar with the time left. Short work shows none, and a log file gets few lines."""
-    return tqdm(
+    return _Bar(
         desc=description,
         total=total,
         bar_format="{desc}: {percentage:3.0f}%|{bar:24}| {n:.0f}/{total:.0f} " + unit + ", {remaining} left{postfix}",
         delay=1,
         mininterval=0.2 if sys.stderr.isatty() else 10,
         smoothing=0.05,
-        disable=not log.isEnabledFor(logging.INFO),
+        disable=_watcher.get() is not None or not log.isEnabledFor(logging.INFO),
     )

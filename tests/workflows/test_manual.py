@@ -40,3 +40,6 @@ def test_the_manuals_examples_run(tmp_path, tiny, monkeypatch, capsys):
     (program,) = blocks("python.md", "python")
     exec(re.sub(r"(?m)^logging\..*", "", program))
     assert "11 tumour" in capsys.readouterr().out
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    exec(*blocks("viewer.md", "python"))
+    assert "11 ungraded" in capsys.readouterr().out

@@ -14,6 +14,7 @@ from histograph.cli.shared_arguments import (
     add_feature_options,
     add_label_options,
     add_model_and_inputs,
+    add_pixel_options,
 )
 
 
@@ -51,6 +52,7 @@ def build_parser() -> ArgumentParser:
     )
     add_attack_commands(commands)
     add_defence_commands(commands)
+    _serve(add_command(commands, "serve", "serve", "open the viewer in a browser on this machine"))
     return parser
 
 
@@ -85,6 +87,16 @@ def _train(parser: ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="(default: 0)")
     _key_option(parser)
     add_declarations(parser)
+
+
+def _serve(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--slides", nargs="+", action="extend", metavar="DIR", help="the folders to show; nothing else is served")
+    add("--model", help="to grade and attack with")
+    add("--archive", help="to search")
+    add("--port", type=int, metavar="N", help=f"(default: {options.PORT}, or any free one)")
+    add("--out", metavar="DIR", help="where features and grades are kept, such as predict's --out (default: a cache)")
+    add_pixel_options(parser)
 
 
 def _key_option(parser: ArgumentParser) -> None:

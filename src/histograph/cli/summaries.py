@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -122,6 +123,17 @@ def _demo(result: Demo) -> Iterator[str]:
     yield from robustness_summaries.tamper_demo(result.tampering)
     yield "\nThese slides are synthetic: they show the pipeline, and say nothing about accuracy. Pictures:"
     yield from (f"  {picture}" for picture in result.pictures)
+    root = result.folder
+    places = [
+        "--slides",
+        root / "new-slides",
+        root / "slides",
+        "--model",
+        root / "model",
+        "--archive",
+        root / "archive",
+    ]
+    yield f"\nTo look at it all: histograph serve {shlex.join(map(str, [*places, '--out', root / 'predictions']))}"
 
 
 SUMMARIES: dict[str, Callable[[Any], Iterator[str]]] = {
@@ -133,6 +145,7 @@ SUMMARIES: dict[str, Callable[[Any], Iterator[str]]] = {
     "keygen": robustness_summaries.keys,
     "seal": robustness_summaries.sealed,
     "verify": robustness_summaries.verification,
+    "serve": lambda _: iter(["The viewer has stopped."]),
     "demo": _demo,
     "evaluate": _evaluation,
     "extract": _extraction,

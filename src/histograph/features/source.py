@@ -1,5 +1,6 @@
 """The record of which slide a feature file was made from."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,13 +27,10 @@ class Source:
         known: "Source | None" = None,
     ) -> "Source":
         try:
-            files = slide_files(path)
-            stamp = hash_values([(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(Path.stat, files)])
-            if known and (known.path, known.stamp) == (str(path.absolute()), stamp):
-                content = known.sha256
-            else:
-                hashes = [hash_file(file) for file in files]
-                content = hashes[0] if len(hashes) == 1 else hash_values(sorted(hashes))
+            stamp, place = stamp_of(path), path.absolute()
+            content = (
+                known.sha256 if known and (known.path, known.stamp) == (str(place), stamp) else _hash(place, stamp)
+            )
             return cls(str(path.absolute()), content, stamp, declared_mpp, hash_file(mask) if mask else None)
         except OSError as error:
             raise InputError(
@@ -52,3 +50,14 @@ class Source:
         """Whether the slide is where it was, unchanged."""
         path = Path(self.path)
         return path.is_file() and Source.of(path, known=self).sha256 == self.sha256
+
+
+def stamp_of(path: Path) -> str:
+    return hash_values([(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(Path.stat, slide_files(path))])
+
+
+@functools.lru_cache(1024)
+def _hash(path: Path, stamp: str) -> str:
+    """Remembered while the stamp stands: the viewer asks at every search, and a scan takes seconds."""
+    hashes = [hash_file(file) for file in slide_files(path)]
+    return hashes[0] if len(hashes) == 1 else hash_values(sorted(hashes))

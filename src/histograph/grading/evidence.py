@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from histograph.arrays import Floats
+from histograph.arrays import Floats, Integers
 from histograph.grading.batch import Batch, Sample
 from histograph.grading.grader import Grader
 from histograph.grading.tile_scorer import tumour_score
@@ -25,6 +25,9 @@ class Evidence:
     """(tiles,): how far each tile moved the grader towards its prediction, to first order, in log-odds."""
     tamper: Floats | None = None
     """(tiles,): 0 for an ordinary tile, and 1 for one that would raise the tamper alarm alone."""
+
+    def most_influential(self, count: int) -> Integers:
+        return (-self.influence).argsort(kind="stable")[:count]
 
 
 def find_evidence(grader: Grader, sample: Sample, predicted: int) -> Evidence:

@@ -29,6 +29,8 @@ class Metrics:
     """Each class against the rest, averaged."""
     calibration_error: float
     """The gap between the top probability and how often that class is right, over ten bins."""
+    calibration: list[tuple[float, float, int]]
+    """For each of those bins that has slides: the mean top probability, the share right, and how many."""
     confusion: list[list[int]]
     """Rows are labels and columns are predictions."""
     intervals: dict[str, tuple[float, float] | None]
@@ -58,6 +60,7 @@ def measure(labels: Integers, predictions: Integers, probabilities: Floats, grou
         resampled, confusions = map(np.concatenate, zip(*(figures(d[:, groups] * 1.0) for d in draws), strict=True))
         bounds = np.nanpercentile(resampled, (2.5, 97.5), axis=0).T
     accuracy, balanced_accuracy, kappa, auroc = point.tolist()
+    calibration = _calibration(labels, probabilities)
     return Metrics(
         len(labels),
         patients,
@@ -65,7 +68,8 @@ def measure(labels: Integers, predictions: Integers, probabilities: Floats, grou
         balanced_accuracy,
         None if np.isnan(kappa) else kappa,
         None if np.isnan(auroc) else auroc,
-        _calibration_error(labels, probabilities),
+        sum(abs(sure - right) * count for sure, right, count in calibration) / len(labels),
+        calibration,
         confusion.astype(int).tolist(),
         {
             name: None if np.isnan(low) or patients < 2 else (low, high)
@@ -111,8 +115,8 @@ def _auroc(labels: Integers, probabilities: Floats, weights: Floats) -> Floats:
     return np.nanmean(areas, axis=0)
 
 
-def _calibration_error(labels: Integers, probabilities: Floats) -> float:
+def _calibration(labels: Integers, probabilities: Floats) -> list[tuple[float, float, int]]:
     confidence = probabilities.max(axis=1)
     bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
-    gaps = np.bincount(bins, (probabilities.argmax(axis=1) == labels) - confidence)
-    return float(np.abs(gaps).sum() / len(labels))
+    is_right, members = probabilities.argmax(axis=1) == labels, (bins == each for each in np.unique(bins))
+    return [(float(confidence[rows].mean()), float(is_right[rows].mean()), int(rows.sum())) for rows in members]

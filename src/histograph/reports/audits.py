@@ -7,9 +7,8 @@ from itertools import cycle
 from pathlib import Path
 from typing import get_args
 
-from matplotlib.figure import Figure
-
-from histograph.reports.pages import COLOURS, MARKERS, Exhibit, Section, Table, as_png, as_text, write_page
+from histograph.reports.pages import MARKERS, Exhibit, Section, Table, as_png, as_text, new_chart, write_page
+from histograph.reports.pictures import COLOURS
 from histograph.reports.tables import write_csv, write_records
 from histograph.robustness.attacks.table import Surface, Unit
 from histograph.robustness.auditing import is_unbounded
@@ -123,8 +122,7 @@ def _curves(findings: Findings) -> list[Exhibit]:
             lines[trial.attack.unit][trial.name].append((trial, row))
     exhibits = []
     for unit, attacks in lines.items():
-        figure = Figure((4.9, 3.1), layout="constrained")
-        axes = figure.subplots()
+        figure, axes = new_chart(ylim=(-0.03, 1.03), xlabel=unit.meaning, ylabel="accuracy")
         ticks = {0.0: "0"} | dict(
             sorted({t.budget: t.spelt_budget for line in attacks.values() for t, _ in line}.items())
         )
@@ -133,9 +131,7 @@ def _curves(findings: Findings) -> list[Exhibit]:
             accuracies = [findings.rows[0].accuracy, *(row.accuracy for _, row in line)]
             style = "-" if line[0][0].attack.is_adaptive else "--"
             axes.plot(places, accuracies, style, color=colour, marker=marker, markersize=4, label=as_text(name))
-        axes.set(ylim=(-0.03, 1.03), xlabel=unit.meaning, ylabel="accuracy")
         axes.set_xticks(range(len(ticks)), list(ticks.values()))
-        axes.spines[["top", "right"]].set_visible(False)
         figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8)
         exhibits.append(Exhibit(as_png(figure), unit.surface.capitalize()))
     return exhibits

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from histograph.arrays import Floats
 from histograph.cohort.classes import Classes
 from histograph.features.bag import Bag
 from histograph.grading.evidence import Evidence
@@ -67,12 +68,16 @@ def write_predictions(
     )
 
 
+def tile_scores(evidence: Evidence, classes: Classes) -> dict[str, Floats]:
+    columns = {"heat": evidence.heat, "influence": evidence.influence}
+    columns |= {f"score_{name}": scores for name, scores in zip(classes.names, evidence.by_class.T, strict=True)}
+    return columns if evidence.tamper is None else columns | {"tamper": evidence.tamper}
+
+
 def write_tile_scores(path: Path, bag: Bag, evidence: Evidence, classes: Classes) -> None:
     """One row a tile, in the feature file's order."""
     places = {} if bag.coords is None else {"x": bag.coords[:, 0], "y": bag.coords[:, 1]}
-    columns = places | {"heat": evidence.heat, "influence": evidence.influence}
-    columns |= {f"score_{name}": scores for name, scores in zip(classes.names, evidence.by_class.T, strict=True)}
-    columns |= {} if evidence.tamper is None else {"tamper": evidence.tamper}
+    columns = places | tile_scores(evidence, classes)
     write_csv(path, list(columns), np.stack(list(columns.values()), axis=1).astype(float).round(6).tolist())
 
 

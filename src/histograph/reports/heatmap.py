@@ -1,7 +1,6 @@
 """A slide beside its heatmap, under its grade."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
@@ -9,13 +8,13 @@ from PIL import Image, ImageDraw
 
 from histograph.arrays import Floats, Pixels
 from histograph.features.bag import Bag
-from histograph.reports.pictures import INK, PAPER, fit_within, font, look_at, save_picture
+from histograph.reports.pictures import INK, PAPER, fit_within, font, look_at
 
 _MARGIN, _HEADER, _FOOTER, _LEAST_WIDTH = 20, 76, 64, 640
 _OPACITY = 150
 
 
-def write_heatmap(bag: Bag, heat: Floats, legend: str, caption: str, path: Path) -> None:
+def draw_heatmap(bag: Bag, heat: Floats, legend: str, caption: str) -> Image.Image:
     """Without the slide at hand the tiles stand alone; without positions they are laid out in file order."""
     coords, side = _positions(bag)
     tiled = np.concatenate([coords.min(axis=0), np.ptp(coords, axis=0) + side])
@@ -31,7 +30,7 @@ def write_heatmap(bag: Bag, heat: Floats, legend: str, caption: str, path: Path)
     shown = Image.alpha_composite(panel.convert("L").convert("RGBA"), overlay)
     note = "" if bag.coords is not None else " (no positions: tiles in file order)"
     panels = [slide, shown] if slide else [shown]
-    save_picture(_page(panels, bag.id, caption, legend + note), path)
+    return _page(panels, bag.id, caption, legend + note)
 
 
 def _positions(bag: Bag) -> tuple[Floats, float]:

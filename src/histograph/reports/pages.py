@@ -5,14 +5,13 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
 from histograph.storage import write_text
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777")
-"""Okabe and Ito's, which colour-blind readers can tell apart."""
 MARKERS = "os^DvPX*"
 
 
@@ -25,12 +24,13 @@ class Table:
 
 @dataclass(frozen=True)
 class Exhibit:
-    png: bytes
+    picture: bytes
     caption: str
+    format: str = "png"
 
     @property
     def address(self) -> str:
-        return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+        return f"data:image/{self.format};base64,{base64.b64encode(self.picture).decode()}"
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,13 @@ def write_page(path: Path, title: str, lead: str, headlines: dict[str, str], sec
 
 def spelt(value: object) -> str:
     return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def new_chart(**labels: Any) -> tuple[Figure, Any]:
+    figure = Figure((4.9, 3.1), layout="constrained")
+    axes = figure.subplots(subplot_kw=labels)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
 
 
 def as_png(figure: Figure) -> bytes:

@@ -3,7 +3,8 @@
 import csv
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, fields
+from dataclasses import fields
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,10 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer.writerows(map(_cell, row) for row in rows)
 
 
-def write_records(path: Path, records: Sequence[Any]) -> None:
-    """One row for each dataclass, of which there is at least one."""
-    write_csv(path, [field.name for field in fields(records[0])], map(astuple, records))
+def write_records(path: Path, records: Sequence[Any], until: str | None = None) -> None:
+    """One row for each dataclass, of which there is at least one. The field `until` and those after it are left out."""
+    names = list(takewhile(lambda name: name != until, (field.name for field in fields(records[0]))))
+    write_csv(path, names, ([getattr(record, name) for name in names] for record in records))
 
 
 def write_json(path: Path, content: object) -> None:

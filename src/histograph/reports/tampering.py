@@ -8,11 +8,13 @@ import torch
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from histograph.arrays import Floats, Integers, Pixels
+from histograph.arrays import Floats, Integers
 from histograph.grading.batch import Sample
-from histograph.reports.pages import COLOURS, as_png, as_text
+from histograph.reports.pages import as_png, as_text
+from histograph.reports.pictures import COLOURS
 from histograph.reports.tables import write_csv
 from histograph.robustness.judge import Tampered
+from histograph.slides.comparing import magnified_difference
 
 _GREY, _ADDED, _REMOVED = "#c4c9d1", COLOURS[1], COLOURS[0]
 
@@ -22,7 +24,8 @@ def draw_tampering(clean: Sample, tampered: Tampered, title: str, before: str, a
     figure = Figure((4.9, 2.15), layout="constrained") if tampered.tiles else Figure((4.9, 2.9), layout="constrained")
     panels = figure.subplots(1, 3 if tampered.tiles else 2)
     if tampered.tiles:
-        difference, gain = magnified_difference(*tampered.tiles)
+        gain = max(127 // max(int(np.abs(np.subtract(*tampered.tiles, dtype=np.int16)).max()), 1), 1)
+        difference = magnified_difference(*tampered.tiles, gain)
         for panel, picture in zip(panels, (*tampered.tiles, difference), strict=True):
             panel.imshow(picture)
         panels[2].set_title(f"difference × {gain}", size=8)
@@ -35,13 +38,6 @@ def draw_tampering(clean: Sample, tampered: Tampered, title: str, before: str, a
         panel.set_axis_off()
     figure.suptitle(as_text(title), size=9)
     return as_png(figure)
-
-
-def magnified_difference(clean: Pixels, attacked: Pixels) -> tuple[Pixels, int]:
-    """Grey where nothing changed, and the factor that spreads the change over all grey levels."""
-    difference = attacked.astype(np.int16) - clean
-    gain = max(127 // max(int(np.abs(difference).max()), 1), 1)
-    return (128 + gain * difference).clip(0, 255).astype(np.uint8), gain
 
 
 def write_flips(path: Path, clean: Sample, attacked: Sample) -> None:

@@ -44,7 +44,7 @@ _CARD = TypeAdapter(LevelCard)
 
 class Level:
     def __init__(self, store: Store, name: ItemLevel, card: LevelCard, embedding: Embedding, revision: str) -> None:
-        self._store, self.name, self.card, self.embedding, self._revision = store, name, card, embedding, revision
+        self._store, self.name, self.card, self.embedding, self.revision = store, name, card, embedding, revision
 
     @classmethod
     def load(cls, store: Store, name: ItemLevel) -> Self | None:
@@ -96,13 +96,13 @@ class Level:
 
     @property
     def _index_file(self) -> Path:
-        return index_file(self._store.folder, self.name, self._revision)
+        return index_file(self._store.folder, self.name, self.revision)
 
     def _commit(self, index: VectorIndex) -> None:
         """The index gets a new name, which counts only once the record's transaction ends."""
-        self._revision = uuid.uuid4().hex
+        self.revision = uuid.uuid4().hex
         index.save(self._index_file)
-        self._store.set_level(self.name, self._revision, _CARD.dump_json(self.card).decode(), self.embedding.to_bytes())
+        self._store.set_level(self.name, self.revision, _CARD.dump_json(self.card).decode(), self.embedding.to_bytes())
 
 
 def index_file(folder: Path, level: str, revision: str) -> Path:

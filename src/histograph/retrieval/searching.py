@@ -68,7 +68,10 @@ class Query:
 class Searcher:
     """`where` keeps cases whose column has the value. Values for one column are alternatives."""
 
-    def __init__(self, store: Store, k: int, where: Sequence[tuple[str, str]] = ()) -> None:
+    def __init__(
+        self, store: Store, k: int, where: Sequence[tuple[str, str]] = (), kept: dict[str, Level] | None = None
+    ) -> None:
+        """`kept` holds levels from one searcher to the next, for as long as they are current."""
         if not 1 <= k <= MOST_HITS:
             raise UsageError(f"-k is {k}. Give a number from 1 to {MOST_HITS}.")
         self.store, self.k, self.where, self.levels = store, k, where, list(store.revisions())
@@ -76,6 +79,7 @@ class Searcher:
             raise InputError(store.folder, "the archive is empty", "Fill it with `index add`")
         self.recipe = store.recipe
         self._loaded: dict[ItemLevel, tuple[Level, Mask | None]] = {}
+        self._kept = {} if kept is None else kept
 
     def level_for(self, wanted: ItemLevel, exactly: bool) -> ItemLevel:
         """An archive of images has no slides, and one of bare bags no regions; the nearest level stands in."""
@@ -101,6 +105,9 @@ class Searcher:
             taken = [self.store.cases_of(key) if isinstance(key, str) else [case] for key, (_, case) in found.items()]
             allowed = self._without(allowed, (case for cases in taken for case in cases))
         return self._answer(query, level, vector, list(found.values()))
+
+    def embedding(self, name: ItemLevel) -> Embedding:
+        return self._level(name)[0].embedding
 
     def surroundings(self, query: Query, name: ItemLevel) -> tuple[Embedding, Floats, list[str]]:
         """The level's embedding, and the vectors and labels of what the query may find: the nearest, and a sample."""
@@ -133,8 +140,11 @@ class Searcher:
 
     def _level(self, name: ItemLevel) -> tuple[Level, Mask | None]:
         if name not in self._loaded:
-            level = Level.load(self.store, name)
-            assert level is not None
+            if (level := self._kept.get(name)) is None or level.revision != self.store.revisions()[name]:
+                level = Level.load(self.store, name)
+                assert level is not None
+                level.index  # noqa: B018  loaded now, while its store is open
+                self._kept[name] = level
             self._loaded[name] = level, self._filter(name) if self.where else None
         return self._loaded[name]
 

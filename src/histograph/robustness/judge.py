@@ -30,6 +30,7 @@ from histograph.robustness.trials import Trial
 from histograph.robustness.victims import Goal, Verdict, Victim, verdict_of
 from histograph.robustness.workshop import Workshop
 from histograph.slides.scale import pixel_size
+from histograph.slides.slide import Box
 from histograph.slides.tiling import Tiling, tile_slide
 from histograph.slides.writing import lossless_suffix, write_lossless
 from histograph.storage import hash_values
@@ -59,6 +60,7 @@ class Outcome:
     """The log-odds that the attacker still lacks; 0 on success."""
     changed: int
     """How many tiles, edges or nodes."""
+    place: Box | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Tampered:
     features: Path | None = None
     tiles: tuple[Pixels, Pixels] | None = None
     """One changed tile, before and after."""
+    place: Box | None = None
+    """Where that tile is."""
 
 
 class Judge(ExitStack):
@@ -180,9 +184,9 @@ class Judge(ExitStack):
         for failure in extraction.failures:
             if not (scene.touched and tilings) or len(tilings[0].coords):
                 raise InputError(scene.source.path, f"once attacked and stored, {failure.cause}", failure.remedy)
-            return Tampered(None, len(scene.touched), slide, None, tiles)
+            return Tampered(None, len(scene.touched), slide, None, tiles, shown)
         features = extraction.file(name)
-        return Tampered(Sample.of(read_bag(features)), len(scene.touched), slide, features, tiles)
+        return Tampered(Sample.of(read_bag(features)), len(scene.touched), slide, features, tiles, shown)
 
     def _decide(self, tampered: Tampered, trial: Trial, victim: Victim, before: Verdict, goal: Goal | None) -> Outcome:
         if tampered.sample is None:  # no grade is not the right grade, but neither is it the attacker's target
@@ -197,7 +201,9 @@ class Judge(ExitStack):
         with torch.no_grad():
             gain, after = victim.assess(tampered.sample, goal)
         success = goal is not None and goal.is_met(after)
-        return Outcome(before, after, success, 0.0 if success else max(-float(gain), 0.0), tampered.changed)
+        return Outcome(
+            before, after, success, 0.0 if success else max(-float(gain), 0.0), tampered.changed, tampered.place
+        )
 
 
 def _nothing(subject: Subject, trial: Trial) -> Any:

@@ -16,7 +16,7 @@ class OpenSlideSlide(Slide):
         self._handle = openslide.OpenSlide(path)
         self.properties = dict(self._handle.properties)
         self.size = self._handle.dimensions
-        self.downsamples = self._handle.level_downsamples
+        self.downsamples, self.level_sizes = self._handle.level_downsamples, self._handle.level_dimensions
         self.bounds = Box(
             *(
                 int(self.properties.get(f"openslide.bounds-{name}", default))

@@ -35,6 +35,7 @@ from histograph.robustness.retraining import Retrainer
 from histograph.robustness.search_victim import SearchVictim, archive_classes
 from histograph.robustness.trials import Openings, Trial, read_budget, read_trials
 from histograph.robustness.victims import Goal, GraderVictim, Verdict, Victim, verdict_of
+from histograph.slides.slide import Box
 from histograph.storage import hash_values, write_bytes
 from histograph.workflows.arena import Arena, has_pixels, open_arena, spread_of
 from histograph.workflows.gathering import gather
@@ -57,6 +58,10 @@ class AttackedSlide:
     review: str | None
     """Why the attacked slide is referred for review, if it is."""
     vote: str | None
+    probabilities_before: dict[str, float]
+    probabilities_after: dict[str, float]
+    changed_place: Box | None
+    """One of the tiles whose pixels were changed."""
 
 
 @dataclass(frozen=True)
@@ -176,10 +181,13 @@ def attack(
                 found.changed,
                 "; ".join(review.reasons) if (review := found.after.review) else None,
                 names[review.vote] if review else None,
+                dict(zip(target_of.classes.names, found.before.probabilities, strict=True)),
+                dict(zip(target_of.classes.names, found.after.probabilities, strict=True)),
+                found.place,
             )
             for name, found in outcomes.items()
         ]
-        write_records(folder / "attacks.csv", slides)
+        write_records(folder / "attacks.csv", slides, until="probabilities_before")
         counted = outcomes if is_archive or stage == "poisoning" else _unseen(outcomes, arena, grader, target_of)
     return Attacked(folder, str(trial), slides, _scores(counted, target_of), arena.failures)
 

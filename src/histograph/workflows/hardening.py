@@ -34,6 +34,8 @@ from histograph.grading.settings import choose_settings
 from histograph.options import Budget, Inputs, ModelName, RuntimeName, StrPath
 from histograph.progress import log, progress_bar
 from histograph.reports.grades import write_metrics
+from histograph.reports.tables import write_json
+from histograph.reports.training_page import TRAINING_PAGE, write_training_page
 from histograph.robustness.attacks.table import ATTACKS
 from histograph.robustness.hardening.bank import Bank, SlideTiles, Teacher, no_teacher, stored_teacher, timed_teacher
 from histograph.robustness.hardening.clock import Clock
@@ -183,11 +185,13 @@ def harden(
             raise HistographError(f"None of the held-out slides can be read. The last: {failures[-1]}")
         clock.keep()
         grading = work / hash_values(dataset.identity, asdict(settings))[:16]
-        grader, predictions, probabilities = train_hardened_grader(
-            dataset, is_held_out, settings, threat, seed, grading
-        )
+        grader, tested = train_hardened_grader(dataset, is_held_out, settings, threat, seed, grading)
         metrics = measure(
-            dataset.labels[is_held_out], predictions, probabilities, dataset.groups[is_held_out], classes.ordered
+            dataset.labels[is_held_out],
+            tested.predictions,
+            tested.probabilities,
+            dataset.groups[is_held_out],
+            classes.ordered,
         )
 
         grader.save(folder)
@@ -198,13 +202,14 @@ def harden(
         }
         hardening = {"levels": levels, "from": base.entry.name, "tiles": count, "steps": progress.steps}
         write_metrics(folder / "metrics.json", metrics, classes, split=split, hardening=hardening)
+        write_json(folder / "curves.json", [each.curve for each in tested.fitted])
+        write_training_page(folder, folder / TRAINING_PAGE)
         for stale in (
             work.parent,
             *(old for old in encoder_folders(folder) if old.name != hardened.weights.parent.name),
         ):
             shutil.rmtree(stale)
-        for name in ("cross_validation.csv", "curves.json"):  # of a model that `train` once wrote here
-            (folder / name).unlink(missing_ok=True)
+        (folder / "cross_validation.csv").unlink(missing_ok=True)  # of a model that `train` once wrote here
     return Hardening(folder, classes, metrics, count, progress.tiles / count, clock.spent / 60, failures)
 
 

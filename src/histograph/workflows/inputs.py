@@ -56,6 +56,17 @@ class RecipeFollower:
     precision: Precision = "auto"
     binding: bool = True
     """False while the recipe is only a plan for slides, which feature files need not fit."""
+    settled: dict[Path, Extractor] | None = None
+    """Give an empty one to keep the encoder loaded from call to call."""
+
+    @property
+    def tiler(self) -> Tiler:
+        recipe = self.recipe
+        min_tissue = options.MIN_TISSUE if recipe.min_tissue is None else recipe.min_tissue
+        settings = TilingSettings(
+            recipe.mpp or options.MPP, recipe.tile_px or options.TILE_PX, min_tissue, self.slide_mpp, self.region
+        )
+        return Tiler(settings, optional_path(self.mask), recipe.views, recipe.whole_image_only)
 
     def apply(
         self, use: Callable[[Bag], T], files: dict[str, Path], folder: Path, doing: str
@@ -95,11 +106,14 @@ class RecipeFollower:
         return dict(sorted(ready.items())), result.failures
 
     def extractor(self, slides: dict[str, Path], folder: Path) -> Extractor:
+        if self.settled is None:
+            return self._settle(slides, folder)
+        if self.home not in self.settled:
+            self.settled[self.home] = self._settle(slides, folder)
+        return self.settled[self.home].with_tiler(self.tiler)
+
+    def _settle(self, slides: dict[str, Path], folder: Path) -> Extractor:
         recipe = self.recipe
-        min_tissue = options.MIN_TISSUE if recipe.min_tissue is None else recipe.min_tissue
-        settings = TilingSettings(
-            recipe.mpp or options.MPP, recipe.tile_px or options.TILE_PX, min_tissue, self.slide_mpp, self.region
-        )
         own = encoder_folder(
             self.home, recipe.weights_sha256 or ""
         )  # a hardened model carries it, wherever it is moved
@@ -108,7 +122,7 @@ class RecipeFollower:
                 self.declared.encoder or str(own if own.is_dir() else recipe.encoder),
                 optional_path(self.weights or recipe.weights_file),
             ),
-            Tiler(settings, optional_path(self.mask), recipe.views, recipe.whole_image_only),
+            self.tiler,
             slides,
             folder,
             self.precision,

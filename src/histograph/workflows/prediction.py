@@ -16,8 +16,10 @@ from histograph.grading.safeguards import require_coverage
 from histograph.options import Inputs, RuntimeName, StrPath
 from histograph.progress import log
 from histograph.reports.gallery import cards_of, write_gallery
+from histograph.reports.geojson import write_geojson
 from histograph.reports.grades import Prediction, write_predictions, write_tile_scores
 from histograph.reports.hits import write_hits
+from histograph.reports.pictures import save_picture
 from histograph.retrieval.items import tile_boxes
 from histograph.retrieval.searching import Answer, Query, Searcher
 from histograph.retrieval.store import open_store
@@ -66,7 +68,7 @@ def predict(
         inputs: Slides, plain images, feature files, or folders of them.
         out: The folder for the results.
         archive: Also write `similar.csv` and `similar/<id>.png`: cases like the tiles that drove each grade.
-        heatmaps: Whether to write each slide's heatmap and tile scores, and `tamper/<id>.png` if it is flagged.
+        heatmaps: Whether to write each slide's evidence: heatmap, tamper map, tile scores, GeoJSON and report.
         coverage: How often the conformal set should hold the true class.
         key: A public key. The model and each input must then verify under a seal that it signed.
         slide_mpp: The source's own pixel size. It overrides the file's.
@@ -139,26 +141,26 @@ def grade_sample(grader: Grader, slide_id: str, sample: Sample, coverage: float 
 
 
 def _explain(grader: Grader, bag: Bag, sample: Sample, prediction: Prediction, folder: Path) -> Evidence:
-    from histograph.reports.heatmap import write_heatmap
+    from histograph.reports.slide_page import draw_evidence, write_slide_page
 
     classes = grader.card.classes
     evidence = find_evidence(grader, sample, classes.names.index(prediction.prediction))
     write_tile_scores(folder / "tiles" / f"{bag.id}.csv", bag, evidence, classes)
-    name, caption = f"{bag.id}.png", prediction.caption
-    write_heatmap(
-        bag, evidence.heat, f"Looks like {evidence.heat_means}", caption, generated_folder(folder / "heatmaps") / name
-    )
-    if evidence.tamper is not None and "looks tampered with" in (prediction.review or ()):
-        write_heatmap(bag, evidence.tamper, "Looks tampered with", caption, generated_folder(folder / "tamper") / name)
-    elif is_generated(folder / "tamper"):
-        (folder / "tamper" / name).unlink(missing_ok=True)
+    if bag.coords is not None:
+        write_geojson(generated_folder(folder / "qupath") / f"{bag.id}.geojson", bag, evidence, classes)
+    maps = draw_evidence(bag, prediction, evidence)
+    if is_generated(folder / "tamper"):
+        (folder / "tamper" / f"{bag.id}.png").unlink(missing_ok=True)
+    for name, picture in maps.items():
+        save_picture(picture, generated_folder(folder / name) / f"{bag.id}.png")
+    write_slide_page(generated_folder(folder / "slide-reports") / f"{bag.id}.html", bag, prediction, evidence, maps)
     return evidence
 
 
 def _find_similar(searcher: Searcher, bag: Bag, evidence: Evidence, folder: Path) -> list[Answer]:
     boxes, level, fingerprint = tile_boxes(bag), searcher.level_for("tile", exactly=False), bag.fingerprints[-1]
     answers = []
-    for tile in (-evidence.influence).argsort(kind="stable")[:_DRIVING_TILES]:
+    for tile in evidence.most_influential(_DRIVING_TILES):
         box = None if boxes is None else Box(*boxes[tile].tolist())
         query = Query(bag.id, bag.features[tile, None], None, fingerprint, box, bag.source)
         answers.append(searcher.search(query, level))

@@ -77,12 +77,7 @@ def search(
         )
 
         def answer(bag: Bag) -> Answer:
-            query = Query(bag.id, describe(bag), patient, bag.fingerprints[-1], bag.bounds, bag.source, include_own)
-            if box and is_feature_file(files[bag.id]):
-                bag = _within(bag, box)
-                query = replace(query, descriptor=describe(bag), box=box)
-            wanted = _natural_level(bag, box, searcher) if level == "auto" else level
-            return searcher.search(query, searcher.level_for(wanted, exactly=level != "auto"))
+            return answer_query(searcher, bag, box, level, patient, include_own, is_feature_file(files[bag.id]))
 
         answers, failed = follower.apply(answer, files, Path(scratch), "Searching")
     if out is not None and answers:
@@ -90,6 +85,24 @@ def search(
     if picture is not None and answers:
         write_gallery([cards_of(each) for each in answers], Path(picture))
     return Search(answers, failures + failed)
+
+
+def answer_query(
+    searcher: Searcher,
+    bag: Bag,
+    region: Box | None,
+    level: Level = "auto",
+    patient: str | None = None,
+    include_own: bool = False,
+    holds_more: bool = False,
+) -> Answer:
+    """`holds_more` says that the bag is of the whole slide, not only of the `region`."""
+    query = Query(bag.id, describe(bag), patient, bag.fingerprints[-1], bag.bounds, bag.source, include_own)
+    if region and holds_more:
+        bag = _within(bag, region)
+        query = replace(query, descriptor=describe(bag), box=region)
+    wanted = _natural_level(bag, region, searcher) if level == "auto" else level
+    return searcher.search(query, searcher.level_for(wanted, exactly=level != "auto"))
 
 
 def _natural_level(bag: Bag, region: Box | None, searcher: Searcher) -> ItemLevel:

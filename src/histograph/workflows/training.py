@@ -21,6 +21,7 @@ from histograph.options import Decision, DenoiserName, Inputs, ModelName, Preset
 from histograph.progress import log
 from histograph.reports.grades import Prediction, write_metrics, write_predictions
 from histograph.reports.tables import write_json
+from histograph.reports.training_page import TRAINING_PAGE, write_training_page
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
 from histograph.workflows.labelled import cases_to_train_on, load_dataset
@@ -136,3 +137,4 @@ def _write(trained: Trained, dataset: Dataset, folder: Path, seed: int) -> None:
         "fold_of": dict(zip(ids, columns["fold"], strict=True)),
     }
     write_metrics(folder / "metrics.json", trained.metrics, dataset.classes, sites=trained.sites, split=split)
+    write_training_page(folder, folder / TRAINING_PAGE)

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from histograph.arrays import Floats, Integers, Mask
+from histograph.arrays import Mask
+from histograph.grading.crossvalidation import HeldOut
 from histograph.grading.dataset import Dataset
 from histograph.grading.decision import decide
 from histograph.grading.fitting import Fitter
@@ -25,15 +26,14 @@ MEMBERS = 3
 
 def train_hardened_grader(
     dataset: Dataset, is_held_out: Mask, settings: Settings, threat: FeatureThreat, seed: int, progress: Path
-) -> tuple[Grader, Integers, Floats]:
-    """Also the held-out slides' predictions and probabilities."""
+) -> tuple[Grader, HeldOut]:
+    """Also how it grades the held-out slides."""
     samples, labels, groups, classes = dataset.samples, dataset.labels, dataset.groups, dataset.classes
     seen, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
     fitter = Fitter(samples, labels, groups, classes, settings, threat)
     with progress_bar("Training the grader", MEMBERS * settings.epochs, "epochs at most") as bar:
-        members = [
-            fitter.fit(seen, (seed, n), progress / f"member-{n}.safetensors", bar.update).member for n in range(MEMBERS)
-        ]
+        fitted = [fitter.fit(seen, (seed, n), progress / f"member-{n}.safetensors", bar.update) for n in range(MEMBERS)]
+    members = [each.member for each in fitted]
     card = ModelCard(classes, dataset.recipe, settings, None, describe_training(dataset))
     grader = Grader(card, members, fit_tile_scorer([samples[i] for i in seen], labels[seen], classes), None)
 
@@ -46,4 +46,4 @@ def train_hardened_grader(
     probabilities = torch.softmax(for_each(grader, samples, held_out.tolist()).double(), dim=1).numpy()
     grader.card = replace(card, rule=fitter.grade_rule(probabilities, seen))
     grader.safeguards = Safeguards.fit(samples, labels, groups, seen, held_out, probabilities)
-    return grader, decide(probabilities, grader.card.rule), probabilities
+    return grader, HeldOut(fitted, probabilities, decide(probabilities, grader.card.rule))

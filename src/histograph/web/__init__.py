@@ -1,0 +1,1 @@
+"""The viewer: a local web app over the same calls as the commands."""

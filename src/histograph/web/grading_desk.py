@@ -1,0 +1,93 @@
+"""The viewer's grades: which slides have one, getting more, and their evidence."""
+
+import functools
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from histograph.discovery import generated_folder
+from histograph.errors import HistographError
+from histograph.features.bag import Bag
+from histograph.features.source import stamp_of
+from histograph.grading.batch import Sample
+from histograph.grading.evidence import Evidence, find_evidence
+from histograph.grading.grader import CARD_FILE, Grader
+from histograph.reports.grades import Prediction
+from histograph.storage import hash_file, hash_values, write_bytes
+from histograph.web.jobs import Worker
+from histograph.web.shelf import Item, Shelf
+from histograph.workflows.inputs import RecipeFollower
+from histograph.workflows.prediction import grade_sample
+
+_EXPLAINED_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class _Record:
+    stamp: str
+    prediction: Prediction
+
+
+@dataclass(frozen=True)
+class Explained:
+    bag: Bag
+    sample: Sample
+    prediction: Prediction
+    evidence: Evidence
+
+
+_RECORD = TypeAdapter(_Record)
+
+
+class GradingDesk:
+    """Features lie where `predict` keeps them. A slide that has them already is graded without being asked."""
+
+    def __init__(self, grader: Grader, follower: RecipeFollower, shelf: Shelf, folder: Path) -> None:
+        self.grader, self.follower, self.worker, self._shelf = grader, follower, Worker(), shelf
+        self.features = folder / "features"
+        made_by = hash_values(hash_file(follower.home / CARD_FILE), follower.slide_mpp, str(follower.mask))
+        self._kept, self._records = generated_folder(folder / ".grades") / made_by[:16], dict[str, _Record]()
+        self._explain = functools.lru_cache(_EXPLAINED_AT_ONCE)(self._find_evidence)
+        for item in shelf.items.values():
+            with suppress(OSError, ValueError):
+                self._records[item.key] = _RECORD.validate_json((self._kept / f"{item.key}.json").read_bytes())
+            if (self.features / f"{item.id}.h5").exists() and (self.current(item) is None or follower.mask):
+                self.request(item)
+
+    def last_known(self, item: Item) -> Prediction | None:
+        return record.prediction if (record := self._records.get(item.key)) else None
+
+    def current(self, item: Item) -> Prediction | None:
+        """A grade is dropped once its slide has changed."""
+        record = self._records.get(item.key)
+        with suppress(OSError):
+            if record and record.stamp == stamp_of(item.path):
+                return record.prediction
+        self._records.pop(item.key, None)
+        return None
+
+    def request(self, item: Item, first: bool = False) -> None:
+        self.worker.submit(item.key, lambda: self._grade(item), lambda error: setattr(item, "error", error), first)
+
+    def explain(self, item: Item) -> Explained:
+        if self.current(item) is None or (record := self._records.get(item.key)) is None:
+            raise HistographError(f"{item.id} has no grade yet. Grade it first.")
+        return self._explain(item.key, record.stamp)
+
+    def _grade(self, item: Item) -> None:
+        stamp, files = stamp_of(self._shelf.checked(item.path)), {item.id: item.path}
+        ready, failures = self.follower.feature_files(files, self.features)
+        if failures:
+            raise failures[0].as_error()
+        bag = self.follower.read(item.id, ready[item.id], item.path)
+        record = _Record(stamp, grade_sample(self.grader, item.id, Sample.of(bag)))
+        write_bytes(self._kept / f"{item.key}.json", _RECORD.dump_json(record))
+        self._records[item.key], item.error = record, None
+
+    def _find_evidence(self, key: str, stamp: str) -> Explained:
+        item, prediction = self._shelf[key], self._records[key].prediction
+        bag = self.follower.read(item.id, self.features / f"{item.id}.h5", item.path)
+        sample, predicted = Sample.of(bag), self.grader.card.classes.names.index(prediction.prediction)
+        return Explained(bag, sample, prediction, find_evidence(self.grader, sample, predicted))

@@ -1,0 +1,35 @@
+// The server, and the address that holds the view.
+
+export function url(path, parameters = {}) {
+  const pairs = Object.entries(parameters).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
+  const query = new URLSearchParams(pairs.filter(([, value]) => (value ?? "") !== "")).toString();
+  return query ? `${path}?${query}` : path;
+}
+
+export async function api(path, parameters, options) {
+  const response = await fetch(url(`api/${path}`, parameters), options).catch(() => {
+    throw new Error("The viewer is not answering. Is `histograph serve` still running?");
+  });
+  if (response.ok) return response.headers.get("content-type") === "application/json" ? response.json() : response.blob();
+  const { detail } = await response.json().catch(() => ({ detail: "Histograph failed. The terminal has the details." }));
+  throw new Error(Array.isArray(detail) ? detail.map((each) => `${each.loc.at(-1)}: ${each.msg}.`).join(" ") : detail);
+}
+
+export const send = (path, body) =>
+  api(path, {}, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+export const pictureUrl = (key, size, box) => url(`api/slides/${key}/picture.jpg`, { size, box });
+export const slideLink = (key, box) => url(`#/slide/${key}`, { box: box?.join(",") });
+
+export function address() {
+  const [path, query] = location.hash.slice(2).split("?");
+  const [page, key] = path.split("/");
+  return { page: page || "cohort", key, path, view: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+export function remember(changes) {
+  const { path, view } = address();
+  history.replaceState(null, "", url(`#/${path}`, { ...view, ...changes }));
+}
+
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
