@@ -11,17 +11,23 @@ from tqdm import tqdm
 log = logging.getLogger("histograph")
 
 
-_watcher: ContextVar[Callable[[float], None] | None] = ContextVar("watcher", default=None)
+_watcher: ContextVar[Callable[[float | None], None] | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager
-def watched(on_progress: Callable[[float], None]) -> Iterator[None]:
+def watched(on_progress: Callable[[float | None], None]) -> Iterator[None]:
     """Within the block, bars tell `on_progress` their share done and show nothing."""
     token = _watcher.set(on_progress)
     try:
         yield
     finally:
         _watcher.reset(token)
+
+
+def still_working() -> None:
+    """For long work that has no bar, so that whoever watches can interrupt it."""
+    if watcher := _watcher.get():
+        watcher(None)
 
 
 class _Bar(tqdm):

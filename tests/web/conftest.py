@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import httpx
@@ -23,7 +24,8 @@ def lab(tmp_path_factory, tiny):
     slide_file(root / "new/pink.tiff", 20), slide_file(root / f"new/{ODD_NAME}.tiff", 21, colour=PURPLE)
     (root / "new/broken.svs").write_text("not a slide")
     (root / "new/link.tiff").symlink_to(root / "elsewhere/0.tiff")
-    shutil.copy(image_file(root / "query.png", 30, PURPLE), root / "new/pink_label.png")
+    shutil.copy(image_file(root / "query.png", 30, PURPLE), root / "new/pinkLabel.png")
+    (root / "old" / os.fsdecode(b"z\xe9.svs")).touch()
     return root
 
 

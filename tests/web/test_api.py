@@ -15,11 +15,13 @@ from making import slide_file, stained
 from PIL import Image
 
 import histograph
+from histograph.progress import still_working
 from histograph.slides.opening import open_slide
 from histograph.slides.slide import Box
 from histograph.slides.writing import write_pyramid
 from histograph.slides.zooming import ZoomTiles
 from histograph.web import grading_desk
+from histograph.web.jobs import Worker
 
 AS_BYTES = {"Content-Type": "application/octet-stream"}
 
@@ -111,7 +113,8 @@ def test_every_route_needs_the_token_and_the_viewers_own_host_and_origin(client,
 
 def test_only_slides_under_the_given_folders_are_served(client, link):
     names = [row["id"] for row in client.get("slides").json()["rows"]]
-    assert "pink_label" not in names
+    assert "pinkLabel" not in names
+    assert "cannot be read" in client.get(f"slides/{key_of(client, 'z')}").json()["detail"]  # its name is not UTF-8
     for path in ("", "/picture.jpg", "/tissue.png", "/tiles/0/0/0.jpg"):
         assert "outside the folders" in client.get(f"slides/{key_of(client, 'link')}{path}").json()["detail"]
     assert client.get("slides/..%2F..%2Flabels.csv").status_code == 404
@@ -165,7 +168,8 @@ def test_pages_answer_while_a_slide_is_being_graded(client, monkeypatch):
     release.set()
 
 
-def test_grades_outlast_the_viewer_but_not_a_change_of_their_slide(lab, tmp_path):
+@pytest.mark.parametrize("changed", ["in/a.tiff", "out/features/a.h5"])
+def test_grades_outlast_the_viewer_but_not_a_change_of_what_they_came_from(lab, tmp_path, changed):
     slide_file(tmp_path / "in/a.tiff")
     histograph.predict(lab / "model", tmp_path / "in", out=tmp_path / "out", heatmaps=False)
     for is_first in (True, False):
@@ -178,7 +182,7 @@ def test_grades_outlast_the_viewer_but_not_a_change_of_their_slide(lab, tmp_path
 
             assert until(lambda: state() == "graded") if is_first else state() == "graded"
             if not is_first:
-                slide_file(tmp_path / "in/a.tiff", 1)
+                slide_file(tmp_path / changed, 1)
                 assert state() == "ungraded"
 
 
@@ -235,3 +239,19 @@ def test_the_command_prints_its_link_and_stops_on_an_interrupt(lab):
             server.send_signal(signal.SIGINT)
         assert "stopped" in server.communicate()[0]
     assert server.returncode == 0
+
+
+def test_an_int8_archive_answers_more_than_one_search(lab, tiny, tmp_path):
+    histograph.index_add(tmp_path / "archive", [lab / "old/1.tiff", lab / "old/2.tiff"], encoder=tiny, precision="int8")
+    with histograph.viewer_running(archive=tmp_path / "archive", port=0, out=tmp_path / "out") as link:
+        address, image = link.replace("/?", "/api/search?mpp=0.5&"), (lab / "query.png").read_bytes()
+        for _ in range(2):
+            assert httpx.post(address, content=image, headers=AS_BYTES, timeout=120, trust_env=False).json()["hits"]
+
+
+def test_stopping_the_viewer_interrupts_its_work():
+    worker, errors, started = Worker(), [], threading.Event()
+    worker.submit("endless", lambda: until(lambda: started.set() or still_working()), errors.append)
+    assert started.wait(60)
+    worker.interrupt(), worker.wait()
+    assert errors == ["The viewer was stopped."]

@@ -83,6 +83,7 @@ def test_grading_a_cohort_and_reading_a_slide(page):
 def test_searching_by_a_box_and_by_an_image(page, lab):
     page.get_by_role("link", name="pink").click()
     expect(page.get_by_role("button", name="Grade this slide")).to_be_visible()
+    page.keyboard.press("ArrowDown")
     page.keyboard.press("b")
     page.mouse.move(260, 370), page.mouse.down(), page.mouse.move(660, 530), page.mouse.up()
     expect(page.locator(".hits li").first).to_contain_text("1. benign")
@@ -90,7 +91,8 @@ def test_searching_by_a_box_and_by_an_image(page, lab):
     expect(page.locator(".hits li").first).to_contain_text("1. <b>tumour")
     page.locator(".hits a").first.click()
     expect(page.locator("h1")).to_have_text(re.compile("[13579]"))
-    assert "box=320%2C320%2C640%2C320" in page.url
+    expect(page).to_have_url(re.compile(r"box=320%2C320%2C640%2C320.*"))
+    expect(page).to_have_url(re.compile(r"x=640&y=480"))
 
     page.get_by_role("link", name="Search", exact=True).click()
     page.locator("input[type=file]").set_input_files(lab / "query.png")

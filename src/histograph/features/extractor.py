@@ -74,7 +74,7 @@ class Extractor:
     def with_tiler(self, tiler: Tiler) -> Self:
         """Shares this one's loaded runtime."""
         other = copy.copy(self)
-        vars(other).update(tiler=tiler, runtime=self.runtime)
+        vars(other).update(tiler=tiler, runtime=self.runtime, _calibration_hash=self._calibration_hash)
         return other
 
     def encode(self, tiles: Pixels) -> Floats:

@@ -9,6 +9,7 @@ from torch import Tensor
 from histograph.arrays import Floats
 from histograph.grading.batch import Sample
 from histograph.grading.certificate import Voter
+from histograph.progress import still_working
 from histograph.robustness.budgets import BrokenRule
 from histograph.robustness.victims import Goal, GraderVictim, Verdict, Victim
 
@@ -31,6 +32,7 @@ class Oracle:
 
     def ask(self, sample: Sample) -> tuple[float, bool]:
         """The gain, and whether the goal is met."""
+        still_working()
         self.queries += 1
         if self._most_queries is not None and self.queries > self._most_queries:
             raise BrokenRule(f"more than {self._most_queries} queries were made")
@@ -53,6 +55,7 @@ class Oracle:
         )
 
     def differentiable_gain(self, sample: Sample, restart: int = 0) -> tuple[Tensor, bool]:
+        still_working()
         self._require_white_box("a gradient")
         with torch.enable_grad():
             gain, verdict = self._victim.assess(

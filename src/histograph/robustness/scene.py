@@ -19,6 +19,7 @@ from histograph.encoders.resizing import before_resizing
 from histograph.features.bag import Bag
 from histograph.features.texture import TEXTURE_WIDTH, texture_of
 from histograph.grading.batch import Sample
+from histograph.progress import still_working
 from histograph.retrieval.items import tile_boxes
 from histograph.robustness.budgets import BrokenRule
 from histograph.robustness.oracle import Reading
@@ -106,6 +107,7 @@ class Scene(ExitStack):
         if cell not in self.touched and len(self.touched) == self._most_cells:
             raise BrokenRule(f"more than {self._most_cells} tiles were changed")
         self._change[self.cells[cell]] = (change.clip(-self.levels, self.levels) * np.float32(_LEVEL)).astype(np.int16)
+        still_working()
         self.touched.add(cell)
         self._stale.update([cell] * (cell < self.graded) + [len(self._windows) - 1] * self.source.is_plain)
 
@@ -115,6 +117,7 @@ class Scene(ExitStack):
         batches = in_batches(stale, min(self.workshop.extractor.runtime.batch_size, len(stale) // 8 + 1))
         for rows, encoded in zip(batches, self._pool.map(self._encode, batches), strict=True):
             self._vectors[rows], self._texture[rows] = encoded
+            still_working()
         return self._clean.with_vectors(self._vectors.copy(), self._texture[: len(self._clean.x)].copy())
 
     def gradients(self, reading: Reading, cells: Sequence[int]) -> Iterator[tuple[int, Floats]]:

@@ -10,6 +10,7 @@ from fastapi.staticfiles import StaticFiles
 
 from histograph.errors import HistographError
 from histograph.web.routes import attacks, cohort, search, slides
+from histograph.web.shelf import printable
 from histograph.web.viewer import Viewer
 
 
@@ -26,10 +27,11 @@ def build_app(viewer: Viewer) -> FastAPI:
     for routes in (slides, cohort, search, attacks):
         app.include_router(routes.router, prefix="/api")
     app.add_exception_handler(HistographError, _explained)
+    app.add_exception_handler(OSError, _explained)
     app.mount("/leaflet", StaticFiles(directory=str(files("xstatic.pkg.leaflet") / "data")))
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
 
 
 def _explained(_: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, 422)
+    return JSONResponse({"detail": printable(error)}, 422)

@@ -1,14 +1,15 @@
 """The viewer's grades: which slides have one, getting more, and their evidence."""
 
 import functools
+import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from histograph.discovery import generated_folder
-from histograph.errors import HistographError
+from histograph.errors import HistographError, InputError
 from histograph.features.bag import Bag
 from histograph.features.source import stamp_of
 from histograph.grading.batch import Sample
@@ -26,7 +27,8 @@ _EXPLAINED_AT_ONCE = 4
 
 @dataclass(frozen=True)
 class _Record:
-    stamp: str
+    inputs: str
+    features: str
     prediction: Prediction
 
 
@@ -34,8 +36,8 @@ class _Record:
 class Explained:
     bag: Bag
     sample: Sample
-    prediction: Prediction
     evidence: Evidence
+    prediction: Prediction
 
 
 _RECORD = TypeAdapter(_Record)
@@ -49,24 +51,26 @@ class GradingDesk:
         self.features = folder / "features"
         made_by = hash_values(hash_file(follower.home / CARD_FILE), follower.slide_mpp, str(follower.mask))
         self._kept, self._records = generated_folder(folder / ".grades") / made_by[:16], dict[str, _Record]()
+        self._turn = threading.Lock()
         self._explain = functools.lru_cache(_EXPLAINED_AT_ONCE)(self._find_evidence)
         for item in shelf.items.values():
             with suppress(OSError, ValueError):
                 self._records[item.key] = _RECORD.validate_json((self._kept / f"{item.key}.json").read_bytes())
-            if (self.features / f"{item.id}.h5").exists() and (self.current(item) is None or follower.mask):
+            if self._file(item).exists() and self.current(item) is None:
                 self.request(item)
 
     def last_known(self, item: Item) -> Prediction | None:
         return record.prediction if (record := self._records.get(item.key)) else None
 
     def current(self, item: Item) -> Prediction | None:
-        """A grade is dropped once its slide has changed."""
-        record = self._records.get(item.key)
-        with suppress(OSError):
-            if record and record.stamp == stamp_of(item.path):
-                return record.prediction
-        self._records.pop(item.key, None)
-        return None
+        """A grade is dropped once its slide, its mask or its features have changed."""
+        with self._turn:
+            record = self._records.get(item.key)
+            with suppress(OSError, InputError):
+                if record and (record.inputs, record.features) == (self._stamp(item), stamp_of(self._file(item))):
+                    return record.prediction
+            self._records.pop(item.key, None)
+            return None
 
     def request(self, item: Item, first: bool = False) -> None:
         self.worker.submit(item.key, lambda: self._grade(item), lambda error: setattr(item, "error", error), first)
@@ -74,20 +78,29 @@ class GradingDesk:
     def explain(self, item: Item) -> Explained:
         if self.current(item) is None or (record := self._records.get(item.key)) is None:
             raise HistographError(f"{item.id} has no grade yet. Grade it first.")
-        return self._explain(item.key, record.stamp)
+        return Explained(*self._explain(item.key, record.features, record.prediction.prediction), record.prediction)
+
+    def _file(self, item: Item) -> Path:
+        return self.features / f"{item.id}.h5"
+
+    def _stamp(self, item: Item) -> str:
+        mask = self.follower.tiler.mask_for(item.id)
+        return hash_values(stamp_of(self._shelf.checked(item.path)), mask and stamp_of(mask))
 
     def _grade(self, item: Item) -> None:
-        stamp, files = stamp_of(self._shelf.checked(item.path)), {item.id: item.path}
-        ready, failures = self.follower.feature_files(files, self.features)
+        stamp, (_, failures) = self._stamp(item), self.follower.feature_files({item.id: item.path}, self.features)
         if failures:
             raise failures[0].as_error()
-        bag = self.follower.read(item.id, ready[item.id], item.path)
-        record = _Record(stamp, grade_sample(self.grader, item.id, Sample.of(bag)))
+        bag = self.follower.read(item.id, self._file(item), item.path)
+        record = _Record(stamp, stamp_of(bag.path), grade_sample(self.grader, item.id, Sample.of(bag)))
         write_bytes(self._kept / f"{item.key}.json", _RECORD.dump_json(record))
-        self._records[item.key], item.error = record, None
+        with self._turn:
+            self._records[item.key], item.error = record, None
 
-    def _find_evidence(self, key: str, stamp: str) -> Explained:
-        item, prediction = self._shelf[key], self._records[key].prediction
-        bag = self.follower.read(item.id, self.features / f"{item.id}.h5", item.path)
-        sample, predicted = Sample.of(bag), self.grader.card.classes.names.index(prediction.prediction)
-        return Explained(bag, sample, prediction, find_evidence(self.grader, sample, predicted))
+    def _find_evidence(self, key: str, features: str, predicted: str) -> tuple[Bag, Sample, Evidence]:
+        item = self._shelf[key]
+        bag = self.follower.read(item.id, self._file(item), item.path)
+        if bag.source is not None:  # pictures come from the slide on the shelf, wherever these features were made
+            bag = replace(bag, source=replace(bag.source, path=str(item.path.absolute())))
+        sample = Sample.of(bag)
+        return bag, sample, find_evidence(self.grader, sample, self.grader.card.classes.names.index(predicted))

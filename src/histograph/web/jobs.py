@@ -46,10 +46,12 @@ class Worker:
         with self._turn:
             self._queue.clear()
 
-    def close(self) -> None:
-        """What is being worked on is interrupted at its next report of progress."""
+    def interrupt(self) -> None:
+        """What is being worked on ends at its next sign of progress."""
         self.drop_waiting()
         self._closed = True
+
+    def wait(self) -> None:
         if thread := self._thread:
             thread.join()
 
@@ -75,7 +77,7 @@ class Worker:
                 log.exception("Work in the background failed")
                 on_error(f"Histograph failed unexpectedly ({type(error).__name__}). The terminal has the details.")
 
-    def _on_progress(self, share: float) -> None:
+    def _on_progress(self, share: float | None) -> None:
         if self._closed:
             raise HistographError("The viewer was stopped.")
-        self._share = share
+        self._share = share or self._share

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from PIL import Image, UnidentifiedImageError
 
 from histograph.errors import InputError, UsageError
 from histograph.features.bag import Bag
+from histograph.features.source import Source
 from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.levels import Level
 from histograph.retrieval.map import ArchiveMap, map_archive
 from histograph.retrieval.searching import Answer, Searcher
 from histograph.retrieval.store import open_store
+from histograph.slides.opening import open_slide
 from histograph.slides.slide import Box
 from histograph.workflows.inputs import RecipeFollower
 from histograph.workflows.searching import answer_query
@@ -31,7 +33,17 @@ class SearchDesk:
     def __init__(self, follower: RecipeFollower, scratch: Path) -> None:
         self._follower, self._scratch = follower, scratch
         self._loaded: dict[str, Level] = {}
+        self._hashing = threading.Lock()
         self._turn = threading.Lock()  # more searches at once would only slow each other
+
+    def prepare_for(self, path: Path) -> None:
+        """A search needs the slide's hash, to leave out its own case. One slide is hashed at a time."""
+        if self._hashing.acquire(blocking=False):
+            try:
+                with suppress(InputError):
+                    Source.of(path)
+            finally:
+                self._hashing.release()
 
     def by_region(self, name: str, path: Path, box: Box, k: int, where: Sequence[tuple[str, str]]) -> Answer:
         if box.width * box.height > MOST_QUERY_PIXELS:
@@ -52,6 +64,9 @@ class SearchDesk:
             (path := Path(folder, f"image.{str(image.format).lower()}")).write_bytes(content)
             follower = replace(self._follower, slide_mpp=mpp, mask=None)
             try:
+                with open_slide(path) as slide:  # of an OME-TIFF, the first page need not be the largest
+                    if slide.size[0] * slide.size[1] > MOST_QUERY_PIXELS:
+                        raise too_large
                 return self._search(follower, "image", path, k, where)
             except InputError as error:
                 remedy = "Enter its pixel size" if "--slide-mpp" in error.remedy else error.remedy

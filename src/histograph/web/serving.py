@@ -139,6 +139,6 @@ def _open_viewer(
         follower = replace(follower, recipe=grader.card.recipe, home=Path(model), settled={})
         grading, tiler = GradingDesk(grader, follower, shelf, folder), follower.tiler
         attacks = AttackDesk(grading, shelf, scratch)
-        held.callback(grading.worker.close)
-        held.callback(attacks.worker.close)
+        for ending in (grading.worker.wait, attacks.worker.wait, grading.worker.interrupt, attacks.worker.interrupt):
+            held.callback(ending)  # the last is called first
     return Viewer(shelf, tiler, scratch, grading, attacks, search)

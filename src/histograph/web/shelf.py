@@ -2,7 +2,7 @@
 
 import copy
 import functools
-import re
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fastapi import HTTPException
 
-from histograph.discovery import SLIDE_SUFFIXES
+from histograph.discovery import SLIDE_SUFFIXES, slide_id
 from histograph.errors import InputError
 from histograph.slides.opening import open_slide, slide_files
 from histograph.slides.slide import Slide
@@ -18,8 +18,7 @@ from histograph.slides.zooming import ZoomTiles
 from histograph.storage import hash_values
 from histograph.workflows.gathering import gather
 
-_OPEN_AT_ONCE = 8
-_SHOWS_A_NAME = re.compile(r"(.*[ ._-])?(label|macro)\.(png|jpe?g|tiff?)", re.IGNORECASE)
+_OPEN_AT_ONCE = 6
 
 
 @dataclass
@@ -39,9 +38,10 @@ class Shelf:
     def __init__(self, folders: Sequence[Path]) -> None:
         self._roots = [folder.resolve() for folder in folders]
         files, self.failures = gather(folders, SLIDE_SUFFIXES, class_folders=True) if folders else ({}, [])
-        items = (Item(name, path) for name, path in files.items() if not _SHOWS_A_NAME.fullmatch(path.name))
+        items = (Item(printable(name), path) for name, path in files.items() if not _may_show_a_name(path))
         self.items = {item.key: item for item in items}
         self._by_path = {item.path.resolve(): item for item in self.items.values()}
+        self._turns = {key: threading.Lock() for key in self.items}
         self._opened = functools.lru_cache(_OPEN_AT_ONCE)(lambda path, _: open_tiles(lambda: self.open(path)))
 
     def __getitem__(self, key: str) -> Item:
@@ -69,13 +69,23 @@ class Shelf:
 
     def tiles(self, item: Item) -> ZoomTiles:
         try:
-            return self._opened(item.path, item.path.stat().st_mtime_ns if item.path.exists() else None)
+            with self._turns[item.key]:  # or each of a browser's requests would decode a plain image anew
+                return self._opened(item.path, item.path.stat().st_mtime_ns if item.path.exists() else None)
         except InputError as error:
             item.error = str(error)
             raise
 
     def _holds(self, real: Path) -> bool:
         return any(map(real.is_relative_to, self._roots))
+
+
+def printable(text: object) -> str:
+    """A file's name need not be valid UTF-8, and JSON must."""
+    return str(text).encode(errors="backslashreplace").decode()
+
+
+def _may_show_a_name(path: Path) -> bool:
+    return slide_id(path.name).casefold().endswith(("label", "macro"))
 
 
 def open_tiles(opener: Callable[[], Slide]) -> ZoomTiles:

@@ -9,6 +9,7 @@ from histograph.robustness.trials import Openings, Trial, find_attack, read_budg
 from histograph.robustness.victims import GraderVictim
 from histograph.web.attack_desk import Run, View
 from histograph.web.routes.files import Jpeg, Png, zoom_tile
+from histograph.web.shelf import printable
 from histograph.web.viewer import TheViewer, Viewer, needed
 from histograph.workflows.attacking import AttackedSlide
 from histograph.workflows.catalogue import AttackEntry, list_attacks
@@ -82,4 +83,4 @@ def _openings(viewer: Viewer) -> Openings:
 def _state(run: Run) -> AttackState:
     result, view = run.result, run.views.get("attacked")
     gain, side = (run.gain, view.side) if view else (None, None)
-    return AttackState(run.id, run.item.key, str(run.trial), result, run.error, gain, side)
+    return AttackState(run.id, run.item.key, str(run.trial), result, run.error and printable(run.error), gain, side)

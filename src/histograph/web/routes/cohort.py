@@ -9,7 +9,7 @@ from histograph.reports.grades import Prediction, write_predictions
 from histograph.reports.training_page import TRAINING_PAGE, write_training_page
 from histograph.web.jobs import Progress
 from histograph.web.routes.files import download
-from histograph.web.shelf import Item
+from histograph.web.shelf import Item, printable
 from histograph.web.viewer import TheViewer, Viewer, needed
 
 router = APIRouter(tags=["cohort"])
@@ -50,15 +50,17 @@ def row_of(viewer: Viewer, item: Item, checked: bool = True) -> SlideRow:
     is_queued = desk is not None and desk.worker.has(item.key)  # read first: a grade lands before its job ends
     grade = None if desk is None else desk.current(item) if checked else desk.last_known(item)
     state: State = "grading" if is_queued else "graded" if grade else "failed" if item.error else "ungraded"
-    return SlideRow(item.key, item.id, state, grade, item.error)
+    return SlideRow(item.key, item.id, state, grade, item.error and printable(item.error))
 
 
 @router.get("/overview")
 def overview(viewer: TheViewer) -> Overview:
     desk = viewer.grading
-    classes, model = (list(desk.grader.card.classes.names), desk.follower.home.resolve().name) if desk else (None, None)
+    classes, model = (
+        (list(desk.grader.card.classes.names), printable(desk.follower.home.resolve().name)) if desk else (None, None)
+    )
     return Overview(
-        len(viewer.shelf.items), classes, model, viewer.search is not None, list(map(str, viewer.shelf.failures))
+        len(viewer.shelf.items), classes, model, viewer.search is not None, list(map(printable, viewer.shelf.failures))
     )
 
 

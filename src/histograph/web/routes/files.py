@@ -30,4 +30,6 @@ def download(viewer: Viewer, name: str, write: Callable[[Path], object]) -> Resp
     """The very file that a command would write."""
     folder = tempfile.TemporaryDirectory(dir=viewer.scratch)
     write(path := Path(folder.name, "file"))
-    return FileResponse(path, filename=name, background=BackgroundTask(folder.cleanup))
+    return FileResponse(
+        path, filename=name, media_type="application/octet-stream", background=BackgroundTask(folder.cleanup)
+    )

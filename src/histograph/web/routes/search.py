@@ -1,12 +1,13 @@
 """Searching the archive by a box or an image, and its map."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Depends, Query
 
 from histograph import options
-from histograph.errors import UsageError
+from histograph.errors import InputError, UsageError
 from histograph.features.source import Source
 from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.searching import Answer
@@ -100,7 +101,7 @@ def filters(viewer: TheViewer) -> dict[str, list[str]]:
 @router.get("/archive/map")
 def archive_map(viewer: TheViewer, level: ItemLevel = "region") -> Map:
     found = needed(viewer.search, "--archive").map(level)
-    keys = {source: _key(viewer, source) for source in {point.source for point in found.points}}
+    keys = {source: _key(viewer, source, checked=False) for source in {point.source for point in found.points}}
     return Map(
         found.level, found.total, [MappedCase(p.id, p.label, keys[p.source], p.box, p.x, p.y) for p in found.points]
     )
@@ -114,6 +115,9 @@ def _found(viewer: Viewer, answer: Answer) -> Found:
     return Found(answer.level, answer.close_match, answer.box, hits)
 
 
-def _key(viewer: Viewer, source: Source | None) -> str | None:
-    item = viewer.shelf.item_at(source.path) if source else None
-    return item.key if item and source and source.is_still_there() else None
+def _key(viewer: Viewer, source: Source | None, checked: bool = True) -> str | None:
+    """`checked` makes sure that it is still the slide that was archived, which can take hashing it."""
+    with suppress(InputError):
+        if source and (item := viewer.shelf.item_at(source.path)) and (not checked or source.is_still_there()):
+            return item.key
+    return None

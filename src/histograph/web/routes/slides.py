@@ -1,5 +1,6 @@
 """One slide: its pixels, its evidence and its exports. Label and macro images have no route."""
 
+import copy
 import io
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +11,6 @@ from fastapi import APIRouter, BackgroundTasks, Query, Response
 from PIL import Image
 
 from histograph.errors import InputError
-from histograph.features.source import Source
 from histograph.reports.geojson import write_geojson
 from histograph.reports.pictures import picture_of
 from histograph.reports.slide_page import draw_evidence, write_slide_page
@@ -64,7 +64,7 @@ def details(viewer: TheViewer, key: str, later: BackgroundTasks) -> SlideDetails
     with suppress(InputError):  # a slide of unknown or implausible scale is shown without a scale bar
         mpp = pixel_size(tiles.slide, _ANY_SCALE, viewer.tiler.settings.slide_mpp)
     if viewer.search:
-        later.add_task(Source.of, item.path)  # a search needs its hash, to leave out its own case
+        later.add_task(viewer.search.prepare_for, item.path)
     return SlideDetails(row_of(viewer, item), tiles.slide.size, tiles.slide.bounds, mpp, tiles.side, tiles.top_power)
 
 
@@ -76,14 +76,10 @@ def picture(
     box: Annotated[list[int] | None, Query(min_length=4, max_length=4, description="x, y, width, height")] = None,
 ) -> Jpeg:
     """The scanned part, or a box of it, with its longer side at `size`."""
-    item = viewer.shelf[key]
-    try:
-        with viewer.shelf.open(item.path) as slide:
-            slide.narrow_to(Box(*box) if box else slide.bounds)
-            return Jpeg(as_jpeg(picture_of(slide, size)))
-    except InputError as error:
-        item.error = item.error if box else str(error)
-        raise
+    tiles = viewer.shelf.tiles(viewer.shelf[key])
+    slide = copy.copy(tiles.slide)  # narrowed for this request alone
+    slide.narrow_to(Box(*box) if box else slide.bounds)
+    return Jpeg(as_jpeg(picture_of(slide, size)))
 
 
 @router.get("/tissue.png", response_class=Png)

@@ -15,6 +15,16 @@ export async function api(path, parameters, options) {
   throw new Error(Array.isArray(detail) ? detail.map((each) => `${each.loc.at(-1)}: ${each.msg}.`).join(" ") : detail);
 }
 
+// Like `api`, but a call waits for the last and is dropped if another comes. A queue of searches would starve the tiles.
+export function oneAtATime() {
+  let [running, latest] = [Promise.resolve(), null];
+  return (...call) => {
+    latest = call;
+    const next = () => (latest === call ? api(...call) : Promise.reject(new Error("A newer search took its place.")));
+    return (running = running.then(next, next));
+  };
+}
+
 export const send = (path, body) =>
   api(path, {}, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 

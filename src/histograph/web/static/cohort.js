@@ -1,6 +1,7 @@
 // The cohort page. The server sorts, filters and pages, so its size does not matter here.
 import { api, pictureUrl, remember, slideLink } from "./api.js";
 import { choice, count, field, fill, flags, h, load, meter, notice, problem } from "./dom.js";
+import { exportLink } from "./exports.js";
 import { grade } from "./grading.js";
 
 const PAGE = 50;
@@ -51,8 +52,8 @@ export function cohortPage({ place, view, signal, overview }) {
   const grades = [["", "Any grade"], ...(overview.classes ?? []).map((each) => [each, each])];
   fill(place, h("div.page", {},
     h("div.row", {}, h("div", {}, h("h1", {}, "Cohort"), summary), overview.model && [
-      h("a.button.apart", { href: "api/training.html" }, "Training report"),
-      h("a.button", { href: "api/predictions.csv" }, "Export grades"),
+      exportLink("training.html", "Training report", "report.html", ".apart"),
+      exportLink("predictions.csv", "Export grades", "predictions.csv"),
       gradeAll,
     ]),
     overview.left_out.length > 0 && h("details.caution", {}, h("summary", {}, `${count(overview.left_out.length, "file")} left out`), overview.left_out.map((why) => h("p", {}, why))),
@@ -77,14 +78,14 @@ function slideRow({ key, id, state, grade: found, error }, overview) {
   const row = h("tr", {}, h("td", {}, picture), h("td", {}, h("a", { href: slideLink(key) }, id)));
   picture.onerror = () => {
     picture.replaceWith(h("div.thumbnail"));
-    api(`slides/${key}/picture.jpg`).catch((reason) => fill(rest, problem(reason)));
+    api(`slides/${key}/picture.jpg`).catch((reason) => error || rest.prepend(problem(reason)));
   };
   if (state === "graded") {
     const review = found.review?.length ? flags(found.review) : h("span.quiet", {}, found.review ? "None" : "");
     row.append(h("td", {}, h("span.chip", {}, found.prediction)), h("td", {}, meter(found.probabilities[found.prediction])), h("td", {}, review));
   } else {
     const button = overview.model ? h("button", { onclick: () => grade([key]) }, "Grade") : h("span.quiet", {}, "No model was given");
-    row.append(fill(rest, state === "grading" ? h("span.quiet", {}, "Grading…") : error ? problem(error) : button));
+    row.append(fill(rest, state === "grading" ? h("span.quiet", {}, "Grading…") : [error && problem(error), button]));
   }
   return row;
 }

@@ -1,5 +1,5 @@
 // The search page: an image dropped in, its similar cases, and the map of the archive.
-import { api, slideLink } from "./api.js";
+import { api, oneAtATime, slideLink } from "./api.js";
 import { count, field, fill, h, load, loading, notice } from "./dom.js";
 import { filterControls, gallery } from "./hits.js";
 
@@ -10,6 +10,7 @@ const [WIDTH, HEIGHT, MARGIN] = [900, 760, 30];
 export function searchPage({ place, overview }) {
   if (!overview.has_archive) return fill(place, notice("No archive", "Start the viewer with --archive. `histograph index add` makes one."));
   let image = null;
+  const ask = oneAtATime();
   const [preview, chart] = [h("div"), h("div")];
   const results = h("div", {}, notice("No search yet", "Drop in an image, or open a slide and draw a box on it."));
   const mpp = h("input.short", { type: "number", min: 0.01, step: "any", placeholder: "from file", onchange: () => search() });
@@ -18,7 +19,7 @@ export function searchPage({ place, overview }) {
   const search = () =>
     image && load(results, async () => {
       const options = { method: "POST", headers: { "Content-Type": "application/octet-stream" }, body: image };
-      const found = await api("search", { mpp: mpp.value, ...filters.values() }, options);
+      const found = await ask("search", { mpp: mpp.value, ...filters.values() }, options);
       showMap(found.level, found.hits);
       return gallery(found);
     }, loading("Searching"));

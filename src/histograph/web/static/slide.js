@@ -1,6 +1,7 @@
 // The slide page: the slide and its overlays, and beside it the grade and similar cases.
-import { api, pictureUrl, remember } from "./api.js";
+import { api, oneAtATime, pictureUrl, remember } from "./api.js";
 import { choice, count, field, fill, flags, h, load, loading, problem, shares } from "./dom.js";
+import { exportLink } from "./exports.js";
 import { grade } from "./grading.js";
 import { filterControls, gallery } from "./hits.js";
 import { overlaysOf } from "./overlays.js";
@@ -67,7 +68,7 @@ function ungraded({ key, state, error }, overview) {
   return [error && problem(error), h("button.primary", { onclick: () => grade([key]) }, "Grade this slide")];
 }
 
-function gradeSections({ key, grade: found }, overview) {
+function gradeSections({ key, id, grade: found }, overview) {
   const probabilities = overview.classes.map((name) => [name, found.probabilities[name]]);
   return [
     h("section", {}, h("h2", {}, "Grade"), h("p.grade", {}, found.prediction), flags(found.review ?? []), shares(probabilities)),
@@ -77,8 +78,8 @@ function gradeSections({ key, grade: found }, overview) {
       h("p", {}, "The tiles vote ", h("strong", {}, found.vote), found.certified_tiles ? `. No change to any ${count(found.certified_tiles, "tile")} alters that vote.` : ", too narrowly to certify."),
       found.vote !== found.prediction && h("p.quiet", {}, "The vote differs from the grade, and never overrides it. A small focus is outvoted.")),
     h("section", {}, h("div.row", {},
-      h("a.button", { href: `api/slides/${key}/report.html` }, "Report"),
-      h("a.button", { href: `api/slides/${key}/tiles.geojson` }, "QuPath GeoJSON"),
+      exportLink(`slides/${key}/report.html`, "Report", `${id}.html`),
+      exportLink(`slides/${key}/tiles.geojson`, "QuPath GeoJSON", `${id}.geojson`),
       h("a.button", { href: `#/attack/${key}` }, "Attack"))),
   ];
 }
@@ -90,6 +91,7 @@ function overlayControls(map, slide, view, overview, signal) {
   const draw = () =>
     load(legend, async () => {
       const name = picker.value;
+      layer?.remove();
       const [made, explanation] = await offered[picker.selectedIndex][2]();
       if (name !== picker.value || signal.aborted) return null;
       layer?.remove();
@@ -118,7 +120,7 @@ function overlayControls(map, slide, view, overview, signal) {
 
 function searchTools(map, key, place, mark, shortcuts) {
   let [box, cancel] = [null, null];
-  const results = h("div");
+  const [results, ask] = [h("div"), oneAtATime()];
   const filters = filterControls(() => search(box));
   const close = h("button.apart", { onclick: () => fill(place) }, "Close");
   const search = (wanted) => {
@@ -127,7 +129,7 @@ function searchTools(map, key, place, mark, shortcuts) {
     mark(box);
     load(results, async () => {
       const [x, y, width, height] = wanted;
-      const found = await api(`slides/${key}/search`, { x, y, width, height, ...filters.values() }, { method: "POST" });
+      const found = await ask(`slides/${key}/search`, { x, y, width, height, ...filters.values() }, { method: "POST" });
       if (box === wanted && results.isConnected) mark(found.box);
       return gallery(found);
     }, loading("Searching"));

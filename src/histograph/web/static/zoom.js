@@ -31,7 +31,7 @@ export function zoomMap(element, slide, folder, signal, { side = slide.tile_side
   const fault = inset(map, "topleft", h("div.inset", { role: "alert" }));
   layer.on("tileerror", () => (fault.textContent = "Part of this slide cannot be read."));
   if (slide.mpp) scaleBar(map, slide.mpp);
-  signal.addEventListener("abort", () => map.stop().off().remove());
+  signal.addEventListener("abort", () => map.off().stop().remove()); // stopping fires "moveend"
   return map;
 }
 
