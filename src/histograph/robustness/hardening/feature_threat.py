@@ -15,6 +15,7 @@ from histograph.grading.batch import Batch
 from histograph.robustness.hardening.student import Student
 
 _ATTACKED_BATCHES = 4
+_CAUTION = 2.5  # the grader trains on slides that the encoder has learnt, whose margins are wider than new slides'
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class FeatureThreat:
 
     @classmethod
     def measure(cls, student: Student, batches: Iterable[Tensor]) -> "FeatureThreat":
-        """κ is fitted to real one-step attacks on the differences between classes."""
+        """κ is fitted to real one-step attacks on the differences between classes, and then enlarged."""
         network, classes = student.network, student.class_directions()
         generator, responses, aims, shifts = torch.Generator().manual_seed(0), [], [], []
         for number, pixels in enumerate(batches):
@@ -43,7 +44,7 @@ class FeatureThreat:
         # Directions that few responses happened to miss are not safe, so none counts as much below the usual.
         root = (axes * variances.clamp_min(0.25 * float(variances.median())).sqrt() @ axes.T).float()
         expected = torch.linalg.vector_norm(torch.cat(aims) @ root, dim=1).mean()
-        return cls(root * torch.cat(shifts).mean().clamp_min(0) / expected.clamp_min(1e-12))
+        return cls(_CAUTION * root * torch.cat(shifts).mean().clamp_min(0) / expected.clamp_min(1e-12))
 
     def __call__(self, batch: Batch, loss_of: Callable[[Batch], Tensor]) -> Batch:
         """The worst point of each tile's ellipsoid, to first order."""
