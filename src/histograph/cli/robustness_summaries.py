@@ -57,7 +57,8 @@ def audit(result: Audit) -> Iterator[str]:
             *rows,
         ]
     )
-    yield f"\n{sum(check.holds for check in result.checks)} of {len(result.checks)} checks on the attacks hold."
+    holding = f"{sum(check.holds for check in result.checks)} of {len(result.checks)} checks on the attacks hold."
+    yield f"\n{holding if result.checks else 'These attacks and budgets allow no check on the attacks.'}"
     yield from (f"  fails: {check.claim}" for check in result.checks if not check.holds)
     if result.cross_validated:
         yield f"{result.cross_validated} slides were in training; each is graded by the one member that never saw it."
