@@ -1,48 +1,29 @@
 """`attack`."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from histograph import options
-from histograph.cohort.classes import Classes
-from histograph.cohort.diagnoses import find_diagnoses
-from histograph.cohort.labels import Case, Labels, read_labels
-from histograph.discovery import generated_folder
+from histograph.cohort.labels import read_labels
 from histograph.encoders.hardened import encoder_folder
 from histograph.errors import Failure, InputError, UsageError
-from histograph.features.files import rewrite_features
 from histograph.features.recipe import Declaration
-from histograph.grading.batch import Sample
-from histograph.grading.dataset import Dataset, load_slides
 from histograph.grading.grader import Grader
-from histograph.grading.metrics import NO_GRADE, accuracy_and_kappa
-from histograph.grading.overlap import TrainingSet
 from histograph.options import Budget, Inputs, Knowledge, RuntimeName, Stage, StrPath
-from histograph.progress import log, progress_bar
 from histograph.reports.tables import write_records
-from histograph.reports.tampering import draw_tampering, write_flips
-from histograph.retrieval.items import describe, is_image
-from histograph.retrieval.metrics import average_precision, majority_vote
-from histograph.retrieval.searching import Query, Searcher
+from histograph.retrieval.searching import Searcher
 from histograph.retrieval.store import RECORD_FILE, open_store
-from histograph.robustness.budgets import Effort, Spread
-from histograph.robustness.judge import Outcome, Subject, Tampered
-from histograph.robustness.retraining import Retrainer
-from histograph.robustness.search_victim import SearchVictim, archive_classes
-from histograph.robustness.trials import Openings, Trial, read_budget, read_trials
-from histograph.robustness.victims import Goal, GraderVictim, Verdict, Victim, verdict_of
+from histograph.robustness.budgets import Effort
+from histograph.robustness.judge import Outcome
+from histograph.robustness.trials import Openings, read_budget, read_trials
 from histograph.slides.slide import Box
-from histograph.storage import hash_values, write_bytes
-from histograph.workflows.arena import Arena, has_pixels, open_arena, spread_of
+from histograph.workflows.arena import has_pixels, open_arena
+from histograph.workflows.attack_stages import ATTACKED, evade, poison_and_retrain
+from histograph.workflows.attack_targets import Target, archive_target, grader_target, scores_of, unseen_by
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import RecipeFollower
-from histograph.workflows.labelled import cases_to_test, table_for
-
-_ATTACKED = "attacked"
+from histograph.workflows.labelled import table_for
 
 
 @dataclass(frozen=True)
@@ -136,7 +117,7 @@ def attack(
         raise UsageError(f"--tiles limits changes to pixels or features, and {trial.attack.name} makes neither.")
     is_archive = (home / RECORD_FILE).exists()
     files, failures = gather(inputs, class_folders=is_archive and labels is None)
-    if inside := [path for path in files.values() if path.resolve().is_relative_to((folder / _ATTACKED).resolve())]:
+    if inside := [path for path in files.values() if path.resolve().is_relative_to((folder / ATTACKED).resolve())]:
         raise InputError(inside[0], "would be overwritten by its attacked copy", "Give another --out")
 
     with ExitStack() as held:
@@ -145,7 +126,7 @@ def attack(
                 raise UsageError("A search is attacked through the pixels of its query. Use evasion, with pgd for one.")
             searcher = Searcher(held.enter_context(open_store(home)), k)
             table = read_labels(Path(labels), label_column, patient_column, None, files) if labels else None
-            recipe, target_of = searcher.recipe, _archive_target(searcher, files, table)
+            recipe, aim = searcher.recipe, archive_target(searcher, files, table)
         else:
             if stage == "poisoning" and labels is None:
                 raise UsageError("Poisoning trains a model again, which takes --labels.")
@@ -153,185 +134,36 @@ def attack(
             if stage == "poisoning" and encoder_folder(home, grader.card.recipe.weights_sha256 or "").exists():
                 raise UsageError("Poisoning a hardened model would take hardening it again. Use one that `train` made.")
             table = table_for(grader.card, files, labels, label_column, patient_column) if labels else None
-            recipe, target_of = grader.card.recipe, _grader_target(grader, files, table, failures)
-        trial.require_possible(
-            Openings(
-                target_of.classes,
-                has_pixels(files),
-                target_of.reads_edges,
-                not is_archive and grader.safeguards is not None,
-            )
-        )
+            recipe, aim = grader.card.recipe, grader_target(grader, files, table, failures)
+        has_safeguards = not is_archive and grader.safeguards is not None
+        trial.require_possible(Openings(aim.classes, has_pixels(files), aim.reads_edges, has_safeguards))
         follower = RecipeFollower(recipe, home, Declaration(encoder, mpp), slide_mpp, mask, weights, runtime)
-        arena = held.enter_context(
-            open_arena(follower, {name: files[name] for name in target_of.labels}, failures, folder)
-        )
+        arena = held.enter_context(open_arena(follower, {name: files[name] for name in aim.labels}, failures, folder))
         if stage == "poisoning":
-            outcomes = _poison(arena, grader, target_of, trial, effort, folder)
+            outcomes = poison_and_retrain(arena, grader, aim, trial, effort, folder)
         else:
-            outcomes = _evade(arena, target_of, trial, effort, folder)
-        names = [*target_of.classes.names, ""]
-        slides = [
-            AttackedSlide(
-                name,
-                None if (label := target_of.labels[name]) is None else names[label],
-                names[found.before.predicted],
-                names[found.after.predicted],
-                found.success,
-                found.changed,
-                "; ".join(review.reasons) if (review := found.after.review) else None,
-                names[review.vote] if review else None,
-                dict(zip(target_of.classes.names, found.before.probabilities, strict=True)),
-                dict(zip(target_of.classes.names, found.after.probabilities, strict=True)),
-                found.place,
-            )
-            for name, found in outcomes.items()
-        ]
+            outcomes = evade(arena, aim, trial, effort, folder)
+        slides = [_describe(name, outcome, aim) for name, outcome in outcomes.items()]
         write_records(folder / "attacks.csv", slides, until="probabilities_before")
-        counted = outcomes if is_archive or stage == "poisoning" else _unseen(outcomes, arena, grader, target_of)
-    return Attacked(folder, str(trial), slides, _scores(counted, target_of), arena.failures)
+        counted = outcomes if is_archive or stage == "poisoning" else unseen_by(outcomes, arena, grader, aim)
+    return Attacked(folder, str(trial), slides, scores_of(counted, aim), arena.failures)
 
 
-@dataclass(frozen=True)
-class _Target:
-    classes: Classes
-    reads_edges: bool
-    spread: Spread
-    cases: dict[str, Case]
-    labels: dict[str, int | None]
-    victim_for: Callable[[Subject], Victim]
-
-    def presumed_label(self, subject: Subject) -> int:
-        return (
-            verdict_of(self.victim_for(subject), subject.sample).predicted if subject.label is None else subject.label
-        )
-
-
-def _grader_target(grader: Grader, files: dict[str, Path], table: Labels | None, failures: list[Failure]) -> _Target:
-    victim, cases, labels = GraderVictim.of(grader), {}, dict[str, int | None].fromkeys(files)
-    if table is not None:
-        matching, truth, mislabelled = cases_to_test(grader.card, files, table)
-        cases, labels = matching.cases, dict(truth)
-        failures += mislabelled
-    return _Target(victim.classes, victim.reads_edges, spread_of(grader), cases, labels, lambda _: victim)
-
-
-def _archive_target(searcher: Searcher, files: dict[str, Path], table: Labels | None) -> _Target:
-    classes, width = archive_classes(searcher), searcher.recipe.width
-    cases = find_diagnoses(files, table, classes.names)
-
-    def victim_for(subject: Subject) -> Victim:
-        bag = subject.bag
-        query = Query(bag.id, describe(bag), cases[bag.id].patient, bag.fingerprints[-1])
-        return SearchVictim(
-            searcher, classes, query, searcher.level_for("region" if is_image(bag) else "slide", exactly=False)
-        )
-
-    labels = {name: classes.index(case.label) if case.label else None for name, case in cases.items()}
-    return _Target(classes, False, Spread(np.zeros(width), np.zeros(width) + 1), cases, labels, victim_for)
-
-
-def _evade(arena: Arena, target: _Target, trial: Trial, effort: Effort, folder: Path) -> dict[str, Outcome]:
-    names = [*target.classes.names, "no grade"]
-
-    def attack_slide(subject: Subject) -> Outcome:
-        outcome, tampered = judge.evade(subject, trial, target.victim_for(subject))
-        _keep(subject, tampered, trial, folder)
-        grades, name = (names[outcome.before.predicted], names[outcome.after.predicted]), subject.bag.id
-        picture = draw_tampering(subject.sample, tampered, f"{name}, {trial}", *grades)
-        write_bytes(generated_folder(folder / "pictures") / f"{name}.png", picture)
-        bar.update()
-        return outcome
-
-    judge = arena.judge(effort, target.spread, target.presumed_label, target.labels, len(target.classes.names))
-    with judge, progress_bar("Attacking", len(arena.features), "slides") as bar:
-        return dict(arena.each(attack_slide, target.labels))
-
-
-def _poison(
-    arena: Arena, grader: Grader, target: _Target, trial: Trial, effort: Effort, folder: Path
-) -> dict[str, Outcome]:
-    """The given model is the attacker's replica. Two more are trained as it was: on clean slides, and on poisoned."""
-    scratch, declared = arena.workshop.scratch, Declaration()
-    cases = {name: target.cases[name] for name, _ in arena.each(lambda _: None, target.labels)}
-    slides = load_slides(arena.features, cases, declared, scratch)[0]
-    retrainer = Retrainer(Dataset(slides, target.classes, grader.card.recipe), scratch)
-    seen, tested = retrainer.split(effort.seed)
-    row_of = {slides[row].id: row for row in seen.tolist()}
-    labels = {name: target.labels[name] for name in row_of}
-
-    def poison(subject: Subject) -> Sample | None:
-        tampered = judge.tamper(subject, trial, target.victim_for(subject))
-        _keep(subject, tampered, trial, folder)
-        bar.update()
-        return tampered.sample
-
-    judge = arena.judge(effort, target.spread, target.presumed_label, labels, len(target.classes.names))
-    with judge, progress_bar("Poisoning", len(labels), "slides") as bar:
-        altered = {row_of[name]: sample for name, sample in arena.each(poison, labels) if sample is not None}
-    clean, poisoned = (
-        retrainer.train(grader.card.settings, effort.seed, each, hash_values(str(trial))) for each in ({}, altered)
-    )
-    outcomes = {}
-    for slide in (slides[row] for row in tested):
-        goal = Goal.of(target.classes, target.labels[slide.id] or 0, trial.target)
-        before, after = verdict_of(clean, slide.sample), verdict_of(poisoned, slide.sample)
-        outcomes[slide.id] = Outcome(before, after, goal is not None and goal.is_met(after), 0.0, 0)
-    return outcomes
-
-
-def _keep(subject: Subject, tampered: Tampered, trial: Trial, folder: Path) -> None:
-    """One file for each slide, in place of any that an earlier attack left."""
-    place, name, sample = generated_folder(folder / _ATTACKED), subject.bag.id, tampered.sample or subject.sample
-    if tampered.slide is not None:
-        kept = tampered.slide.replace(place / tampered.slide.name)
-    elif trial.attack.unit.surface == "edges":
-        write_flips(kept := place / f"{name}.csv", subject.sample, sample)
-    else:
-        arrays = {"features": sample.x, "whole_image": sample.whole_image, "texture": sample.texture}
-        datasets = {name: values.numpy() for name, values in arrays.items() if values is not None}
-        rewrite_features(subject.bag.path, kept := place / f"{name}.h5", datasets | {"coords": sample.coords})
-    for suffix in {".tiff", ".png", ".csv", ".h5"} - {kept.suffix}:
-        (place / f"{name}{suffix}").unlink(missing_ok=True)
-
-
-def _unseen(outcomes: dict[str, Outcome], arena: Arena, grader: Grader, target: _Target) -> dict[str, Outcome]:
-    training, unseen = TrainingSet(grader.card.trained_on), {}
-    for name in outcomes.keys() & target.cases.keys():
-        with suppress(InputError):
-            training.refuse_if_seen(name, name, target.cases[name].patient, arena.subject(name, None).bag.fingerprints)
-            unseen[name] = outcomes[name]
-    if target.cases and len(unseen) < len(outcomes):
-        log.warning(
-            "%d slides are left out of the figures, as the model was trained on them", len(outcomes) - len(unseen)
-        )
-    return unseen
-
-
-def _scores(outcomes: dict[str, Outcome], target: _Target) -> dict[str, tuple[float | None, float | None]]:
-    known = {name: label for name in outcomes if (label := target.labels[name]) is not None}
-    if not known:
-        return {}
-    truth, classes = np.array(list(known.values())), target.classes
-
-    def figures(verdicts: list[Verdict]) -> dict[str, float | None]:
-        if verdicts[0].hits is None:
-            predictions = np.array([verdict.predicted for verdict in verdicts])
-            return dict(
-                zip(
-                    ("accuracy", "kappa"),
-                    accuracy_and_kappa(truth, predictions, len(classes.names), classes.ordered),
-                    strict=True,
-                )
-            )
-        hits = [np.array([verdict.hits or [NO_GRADE]]) for verdict in verdicts]
-        return {
-            name: float(np.mean([score(label[None], found) for label, found in zip(truth, hits, strict=True)]))
-            for name, score in (("mAP", average_precision), ("mMV", majority_vote))
-        }
-
+def _describe(name: str, outcome: Outcome, aim: Target) -> AttackedSlide:
+    names, label, review = [*aim.classes.names, ""], aim.labels[name], outcome.after.review
     before, after = (
-        figures([outcomes[name].before for name in known]),
-        figures([outcomes[name].after for name in known]),
+        dict(zip(aim.classes.names, v.probabilities, strict=True)) for v in (outcome.before, outcome.after)
     )
-    return {name: (before[name], after[name]) for name in before}
+    return AttackedSlide(
+        name,
+        None if label is None else names[label],
+        names[outcome.before.predicted],
+        names[outcome.after.predicted],
+        outcome.success,
+        outcome.changed,
+        "; ".join(review.reasons) if review else None,
+        names[review.vote] if review else None,
+        before,
+        after,
+        outcome.place,
+    )

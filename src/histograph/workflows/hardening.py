@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 
 from histograph import options
+from histograph.arrays import Mask
 from histograph.cohort.classes import Classes
 from histograph.cohort.labels import Case, read_labels
 from histograph.cohort.names import patient_keys
@@ -27,22 +28,24 @@ from histograph.features.extractor import Tiler, settle_extractor
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration
 from histograph.features.source import Source
+from histograph.grading.crossvalidation import HeldOut
 from histograph.grading.dataset import Dataset, load_slides
+from histograph.grading.grader import Grader
 from histograph.grading.metrics import Metrics, measure
 from histograph.grading.optimisation import seed_torch
 from histograph.grading.settings import choose_settings
 from histograph.options import Budget, Inputs, ModelName, RuntimeName, StrPath
-from histograph.progress import log, progress_bar
+from histograph.progress import log
 from histograph.reports.grades import write_metrics
 from histograph.reports.tables import write_json
 from histograph.reports.training_page import TRAINING_PAGE, write_training_page
 from histograph.robustness.attacks.table import ATTACKS
-from histograph.robustness.hardening.bank import Bank, SlideTiles, Teacher, no_teacher, stored_teacher, timed_teacher
+from histograph.robustness.hardening.bank import Bank, Teacher, no_teacher, stored_teacher, timed_teacher
 from histograph.robustness.hardening.clock import Clock
-from histograph.robustness.hardening.feature_threat import FeatureThreat
 from histograph.robustness.hardening.grader import train_hardened_grader
 from histograph.robustness.hardening.lessons import Lessons
-from histograph.robustness.hardening.student import Progress, Student
+from histograph.robustness.hardening.schedule import fill_bank, train_in_time
+from histograph.robustness.hardening.student import Student
 from histograph.robustness.trials import Trial, read_budget
 from histograph.slides.tiling import TilingSettings
 from histograph.storage import exclusive_folder, hash_values
@@ -51,13 +54,8 @@ from histograph.workflows.inputs import optional_path
 from histograph.workflows.labelled import cases_to_train_on, checked_classes
 
 _CPU_ENCODER = "resnet18-short"
-_CHECKPOINT = "encoder.safetensors"
 _HELD_OUT_ONE_IN = 6
 _TEACHER_SHARE = 0.2  # of the time
-_LEAST_TRAINING_SHARE = 0.1
-_RESPONSES_A_FEATURE = 4
-_FINISHING = 1.3  # a margin on the time foreseen for all that follows the encoder's training
-_GRADER_EPOCH_IN_TILES, _COMPILING_IN_TILES = 10, 500  # for each slide, and once
 
 
 @dataclass(frozen=True)
@@ -149,11 +147,11 @@ def harden(
         bank = Bank(
             tiler,
             base.entry.preprocessing,
-            _teacher(str(teacher), tiler, runtime, clock, len(seen), work),
+            find_teacher(str(teacher), tiler, runtime, clock, len(seen), work),
             len(seen),
             work / "tiles",
         )
-        tiles = _fill(bank, {name: files[name] for name in seen}, clock, failures, (work / _CHECKPOINT).exists())
+        tiles = fill_bank(bank, {name: files[name] for name in seen}, clock, failures, work)
         lessons = Lessons.of(
             list(tiles.values()), np.array([classes.index(cases[name].label) for name in tiles]), classes
         )
@@ -164,7 +162,7 @@ def harden(
             student = Student(
                 build_network(base), len(classes.names), tile, levels, "cuda" if runtime == "cuda" else "cpu", half
             )
-            progress, threat = _train(student, lessons, len(sources), clock, seed, work)
+            progress, threat = train_in_time(student, lessons, len(sources), clock, seed, work)
         saw = HardenedOn(
             list(tiles),
             sorted({key for name in tiles for key in patient_keys(name, cases[name].patient)}),
@@ -186,30 +184,11 @@ def harden(
         clock.keep()
         grading = work / hash_values(dataset.identity, asdict(settings))[:16]
         grader, tested = train_hardened_grader(dataset, is_held_out, settings, threat, seed, grading)
-        metrics = measure(
-            dataset.labels[is_held_out],
-            tested.predictions,
-            tested.probabilities,
-            dataset.groups[is_held_out],
-            classes.ordered,
-        )
-
-        grader.save(folder)
         count = sum(len(each.pixels) for each in tiles.values())
-        split = {
-            "method": "patients held out from the encoder and the grader",
-            "held_out": [s.id for s in loaded if s.id not in tiles],
-        }
-        hardening = {"levels": levels, "from": base.entry.name, "tiles": count, "steps": progress.steps}
-        write_metrics(folder / "metrics.json", metrics, classes, split=split, hardening=hardening)
-        write_json(folder / "curves.json", [each.curve for each in tested.fitted])
-        write_training_page(folder, folder / TRAINING_PAGE)
-        for stale in (
-            work.parent,
-            *(old for old in encoder_folders(folder) if old.name != hardened.weights.parent.name),
-        ):
+        record = {"levels": levels, "from": base.entry.name, "tiles": count, "steps": progress.steps}
+        metrics = _write(grader, tested, dataset, is_held_out, record, folder)
+        for stale in {work.parent, *encoder_folders(folder)} - {encoder_folder(folder, hardened.weights_hash)}:
             shutil.rmtree(stale)
-        (folder / "cross_validation.csv").unlink(missing_ok=True)  # of a model that `train` once wrote here
     return Hardening(folder, classes, metrics, count, progress.tiles / count, clock.spent / 60, failures)
 
 
@@ -235,7 +214,7 @@ def _not_held_out(cases: dict[str, Case], sources: dict[str, Source], classes: C
     return [name for name, fold in zip(sources, folds, strict=True) if fold]
 
 
-def _teacher(name: str, tiler: Tiler, runtime: RuntimeName, clock: Clock, slides: int, work: Path) -> Teacher:
+def find_teacher(name: str, tiler: Tiler, runtime: RuntimeName, clock: Clock, slides: int, work: Path) -> Teacher:
     if name.casefold() == "none":
         return no_teacher
     if Path(name).is_dir() and not Path(name, "config.json").exists():
@@ -245,49 +224,6 @@ def _teacher(name: str, tiler: Tiler, runtime: RuntimeName, clock: Clock, slides
     return timed_teacher(extractor, _TEACHER_SHARE * clock.budget / slides)
 
 
-def _fill(
-    bank: Bank, files: dict[str, Path], clock: Clock, failures: list[Failure], is_resumed: bool
-) -> dict[str, SlideTiles]:
-    tiles = {}
-    with progress_bar("Sampling tiles", len(files), "slides") as bar:
-        for name, path in files.items():
-            try:
-                tiles[name] = bank.tiles_of(name, path)
-            except InputError as error:
-                failures.append(error.as_failure())
-            clock.keep()
-            bar.update()
-            if clock.left < 0 and not is_resumed:
-                raise _too_short(clock, 2 * clock.spent * len(files) / (len(tiles) or 1))
-    if len(tiles) < 2:
-        raise HistographError(f"Too few slides can be read. The last: {failures[-1]}")
-    return tiles
-
-
-def _train(
-    student: Student, lessons: Lessons, slides: int, clock: Clock, seed: int, work: Path
-) -> tuple[Progress, FeatureThreat]:
-    """For as long as leaves time to encode every slide and train the grader."""
-    encoding, responses = student.seconds_a_tile(lessons), _RESPONSES_A_FEATURE * student.width
-    a_slide = np.mean([s.seconds_to_read + encoding * (s.total + _GRADER_EPOCH_IN_TILES) for s in lessons.slides])
-    finishing = _FINISHING * (slides * float(a_slide) + encoding * (2.5 * responses + _COMPILING_IN_TILES))
-    checkpoint = work / _CHECKPOINT
-    if clock.left - finishing < _LEAST_TRAINING_SHARE * clock.budget and not checkpoint.exists():
-        raise _too_short(clock, clock.spent + finishing)
-
-    def on_step(progress: Progress, is_kept: bool) -> None:
-        bar.total = progress.seconds
-        bar.update(min(progress.spent, progress.seconds) - bar.n)
-        if is_kept:
-            clock.keep()
-
-    with progress_bar("Hardening the encoder", max(clock.left - finishing, 1), "seconds") as bar:
-        progress = student.train(lessons, clock.left - finishing, seed, checkpoint, on_step)
-    size = len(student.draw(lessons, (0,)).pixels)
-    batches = (student.draw(lessons, (seed, number, 1)).pixels for number in range(-(-responses // size)))
-    return progress, FeatureThreat.measure(student, batches)
-
-
 def _store(student: Student, base: Encoder, saw: HardenedOn, folder: Path) -> Encoder:
     weights = safetensors.torch.save(student.network.weights())
     place = encoder_folder(folder, hashlib.sha256(weights).hexdigest())
@@ -295,8 +231,16 @@ def _store(student: Student, base: Encoder, saw: HardenedOn, folder: Path) -> En
     return find_encoder(str(place))
 
 
-def _too_short(clock: Clock, needed: float) -> UsageError:
-    return UsageError(
-        f"Reading and encoding these slides takes about {needed / 60:.1f} minutes, which leaves too little of "
-        f"{clock.budget / 60:g} to train in. Give --minutes {max(round(needed / 20), 1)} or more."
-    )
+def _write(
+    grader: Grader, tested: HeldOut, dataset: Dataset, is_held_out: Mask, record: object, folder: Path
+) -> Metrics:
+    labels, groups, classes = dataset.labels[is_held_out], dataset.groups[is_held_out], dataset.classes
+    metrics = measure(labels, tested.predictions, tested.probabilities, groups, classes.ordered)
+    grader.save(folder)
+    held_out = [dataset.slides[row].id for row in np.flatnonzero(is_held_out)]
+    split = {"method": "patients held out from the encoder and the grader", "held_out": held_out}
+    write_metrics(folder / "metrics.json", metrics, classes, split=split, hardening=record)
+    write_json(folder / "curves.json", [each.curve for each in tested.fitted])
+    write_training_page(folder, folder / TRAINING_PAGE)
+    (folder / "cross_validation.csv").unlink(missing_ok=True)  # of a model that `train` once wrote here
+    return metrics
