@@ -137,7 +137,7 @@ def test_an_encoder_that_cannot_be_had_is_an_error(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "entry", [e for e in ENCODERS.values() if e.repository.startswith("timm/")], ids=lambda e: e.name
+    "entry", [e for e in ENCODERS.values() if e.repository.startswith("timm/") and e.family == "timm"], ids=lambda e: e.name
 )
 def test_imagenet_entries_agree_with_timm(entry):
     published = timm.get_pretrained_cfg(entry.repository.removeprefix("timm/"))
@@ -146,3 +146,10 @@ def test_imagenet_entries_agree_with_timm(entry):
     model = timm.create_model(entry.architecture, num_classes=0, device="meta").eval()
     size = entry.preprocessing.size_px
     assert model(torch.empty(1, 3, size, size, device="meta")).shape == (1, entry.width)
+
+
+def test_the_short_resnet_is_timms_up_to_its_third_stage():
+    network, whole = build_network(pretrained("resnet18-short")), timm.create_model("resnet18.a1_in1k", pretrained=True)
+    tiles = 255 * torch.rand(1, 96, 96, 3, generator=torch.Generator().manual_seed(0))
+    stages = whole.eval().forward_intermediates((tiles.permute(0, 3, 1, 2) - network.mean) / network.std)[1]
+    assert torch.allclose(network(tiles), stages[3].mean(dim=(2, 3)), atol=1e-5)

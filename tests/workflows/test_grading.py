@@ -112,7 +112,8 @@ def test_predictions_keep_the_labels_spelling_and_are_not_formulas(tmp_path):
     assert not train(bags, tmp_path / "m").classes.ordered
     histograph.predict(tmp_path / "m", bags, out=tmp_path / "p", heatmaps=False)
     rows = read_csv(tmp_path / "p" / "predictions.csv")
-    assert list(rows[0]) == ["slide_id", "prediction", "p_=cmd", "p_In Situ", "p_Normal"]
+    assert list(rows[0])[:5] == ["slide_id", "prediction", "p_=cmd", "p_In Situ", "p_Normal"]
+    assert not any(cell.startswith("=") for row in rows for cell in row.values())
     assert [row["prediction"] for row in rows[:6:2]] == ["Normal", "'=cmd", "In Situ"]
     assert sum(map(float, list(rows[0].values())[2:])) == pytest.approx(1)
 

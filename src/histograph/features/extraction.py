@@ -135,7 +135,7 @@ class _Pipeline:
         count: int,
     ) -> None:
         self._extractor, self._result, self._on_tiled, self._required = extractor, result, on_tiled, required
-        self._runtime = extractor.runtime
+        self._runtime, self._is_alone = extractor.runtime, count == 1
         self._pool = ThreadPoolExecutor(self._runtime.concurrency)
         self._bar = progress_bar("Extracting", count, "slides")
         self._jobs: deque[_Job] = deque()
@@ -182,6 +182,8 @@ class _Pipeline:
         if not (tiling.tissue.any() if tiler.whole_image_only else len(tiling.coords)):
             raise why_no_tiles(slide, tiling)
         size = self._runtime.batch_size
+        if self._is_alone:  # no other slide would keep the idle threads busy
+            size = max(min(size, len(tiling.coords) // self._runtime.concurrency), 1)
         reads: list[Callable[[], Pixels]] = [
             partial(tiling.read, slide, slice(start, start + size)) for start in range(0, len(tiling.coords), size)
         ]

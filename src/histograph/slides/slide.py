@@ -60,13 +60,16 @@ class Slide(ABC):
 
     def read(self, box: Box, size: tuple[int, int]) -> Pixels:
         """`box`, resampled to `size` (width, height). Transparent and outlying parts are background."""
+        return np.asarray(self.read_image(box, size))
+
+    def read_image(self, box: Box, size: tuple[int, int]) -> Image.Image:
         level = self.best_level(min(box.width / size[0], box.height / size[1]))
         x, y, width, height = (round(value / self.downsamples[level]) for value in box)
         try:
             image = self._read_level(level, x, y, max(width, 1), max(height, 1))
         except Exception as error:  # each codec has error types of its own
             raise damaged(self.path, error) from error
-        return np.asarray(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0))
+        return image if image.size == size else image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0)
 
     def overview(self, downsample: float) -> Pixels:
         """The scanned part, reduced. Read block by block, so that no pyramid is needed."""
@@ -125,7 +128,9 @@ def on_background(image: Image.Image, background: tuple[int, int, int] = WHITE) 
     """RGB with transparent parts showing the background rather than black."""
     if not image.has_transparency_data:
         return image.convert("RGB")
-    image = image.convert("RGBA")
+    image = image if image.mode == "RGBA" else image.convert("RGBA")
+    if image.getchannel("A").getextrema() == (255, 255):
+        return image.convert("RGB")
     flat = Image.new("RGB", image.size, background)
     flat.paste(image, mask=image)
     return flat

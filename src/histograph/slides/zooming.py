@@ -52,7 +52,8 @@ class ZoomTiles:
         if (factor := 2**power / downsample) <= _MOST_READ_FACTOR:
             whole = max(round(factor), 1)  # averaging squares of pixels is far cheaper than resampling
             box = Box(column * span, row * span, span, span)
-            return Image.fromarray(slide.read(box, (self.side * whole,) * 2)).reduce(whole)
+            picture = slide.read_image(box, (self.side * whole,) * 2)
+            return picture.reduce(whole) if whole > 1 else picture
         quarters = Image.new("RGB", (2 * self.side,) * 2, WHITE)  # no level is near, so read it in parts
         for x, y in itertools.product((0, 1), repeat=2):
             if self.has(*(part := (power - 1, 2 * column + x, 2 * row + y))):
