@@ -122,7 +122,7 @@ def meta_gradient_strength():
     """Against greedy that tries every pair and takes the one best flip each time, by the true loss."""
     rng = np.random.default_rng(1)
     row("tiles", "flips", "share of greedy's loss increase: mean", "least")
-    for tiles in (16, 30, 56):
+    for tiles in (16, 30, 48):
         slides, shares = list(cohort(tiles, rng, width=32)), []
         surrogate = Surrogate.train(slides, 2)
         for sample, label in slides[:4]:

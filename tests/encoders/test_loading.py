@@ -137,7 +137,9 @@ def test_an_encoder_that_cannot_be_had_is_an_error(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "entry", [e for e in ENCODERS.values() if e.repository.startswith("timm/") and e.family == "timm"], ids=lambda e: e.name
+    "entry",
+    [e for e in ENCODERS.values() if e.repository.startswith("timm/") and e.family == "timm"],
+    ids=lambda e: e.name,
 )
 def test_imagenet_entries_agree_with_timm(entry):
     published = timm.get_pretrained_cfg(entry.repository.removeprefix("timm/"))

@@ -151,5 +151,5 @@ def _paper_table(cells: Sequence[Cell], trial: Trial, side: str) -> Table | None
 def _both_figures(cell: Cell) -> str:
     figures = (cell.accuracy, cell.accuracy_sd), (cell.kappa, cell.kappa_sd)
     return " / ".join(
-        "–" if mean is None else f"{mean:.3f}" + (f" ± {sd:.2f}" if sd is not None else "") for mean, sd in figures
+        "–" if mean is None else f"{mean:.3f}" + (f"±{sd:.2f}" if sd is not None else "") for mean, sd in figures
     )
