@@ -115,7 +115,7 @@ def test_predictions_keep_the_labels_spelling_and_are_not_formulas(tmp_path):
     assert list(rows[0])[:5] == ["slide_id", "prediction", "p_=cmd", "p_In Situ", "p_Normal"]
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
     assert [row["prediction"] for row in rows[:6:2]] == ["Normal", "'=cmd", "In Situ"]
-    assert sum(map(float, list(rows[0].values())[2:])) == pytest.approx(1)
+    assert sum(map(float, list(rows[0].values())[2:5])) == pytest.approx(1)
 
 
 def test_benign_slides_can_be_left_out(bags, tmp_path):
