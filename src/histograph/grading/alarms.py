@@ -9,11 +9,12 @@ from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from histograph.arrays import Integers
 from histograph.regression.ridge import inverse_spread
+from histograph.regression.tensors import StoredTensors
 
 TAMPER_FALSE_ALARMS, NOVELTY_FALSE_ALARMS = 0.05, 0.01
 _MOST_REFERENCES = 2048
@@ -23,14 +24,7 @@ _PEAK_HANDICAP = 1.0  # deviations: most of the false alarms are left to the mea
 _PARTS = 5
 
 
-class _Stored(nn.Module):
-    def __init__(self, **tensors: Tensor) -> None:
-        super().__init__()
-        for name, tensor in tensors.items():
-            self.register_buffer(name, tensor.float().contiguous().clone())
-
-
-class NoveltyAlarm(_Stored):
+class NoveltyAlarm(StoredTensors):
     """The distance from a slide's mean features to the nearest training slide's (Sun et al. 2022)."""
 
     scale: Tensor
@@ -51,7 +45,7 @@ class NoveltyAlarm(_Stored):
         return torch.linalg.vector_norm(x.mean(dim=0) * self.scale - self.references, dim=1).amin()
 
 
-class TamperAlarm(_Stored):
+class TamperAlarm(StoredTensors):
     """Finest colour detail beyond what a tile's brightness and coarser detail explain.
 
     Optics, stain and compression leave a scan little of it, and a gradient's signs add some everywhere.

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from histograph.arrays import Integers
+from histograph.regression.tensors import StoredTensors
 
 _MOST_LANDMARKS = 1024
 
 
-class KernelModel(nn.Module):
+class KernelModel(StoredTensors):
     """exp(−γ‖z − landmarks‖²) W + b, where z is (x − centre) · scale at unit length."""
 
     centre: Tensor
@@ -21,11 +22,6 @@ class KernelModel(nn.Module):
     gamma: Tensor
     weight: Tensor
     bias: Tensor
-
-    def __init__(self, **tensors: Tensor) -> None:
-        super().__init__()
-        for name, tensor in tensors.items():
-            self.register_buffer(name, tensor.float().contiguous().clone())
 
     def forward(self, x: Tensor) -> Tensor:
         return _kernel(_embed(x, self.centre, self.scale), self.landmarks, self.gamma) @ self.weight + self.bias

@@ -4,8 +4,17 @@ from pathlib import Path
 
 import safetensors
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
+
+
+class StoredTensors(nn.Module):
+    """A module made of the tensors that it is given, each under its name."""
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.float().contiguous().clone())
 
 
 def under(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from histograph.errors import InputError
 from histograph.slides.slide import WHITE, Box, Slide, on_background
 
-_MICRONS_PER_INCH = 25_400
+MICRONS_PER_INCH = 25_400
 _MICROSCOPE_MPP = (0.08, 4.0)  # outside this, a resolution tag describes paper or a screen
 
 
@@ -25,8 +25,8 @@ class ImageSlide(Slide):
         self.size = self._image.size
         self.bounds = Box(0, 0, *self.size)
         finest, coarsest = _MICROSCOPE_MPP
-        if dots_x > 0 and dots_y > 0 and finest <= _MICRONS_PER_INCH / dots_x <= coarsest:
-            self.recorded_mpp = (_MICRONS_PER_INCH / dots_x, _MICRONS_PER_INCH / dots_y)
+        if dots_x > 0 and dots_y > 0 and finest <= MICRONS_PER_INCH / dots_x <= coarsest:
+            self.recorded_mpp = (MICRONS_PER_INCH / dots_x, MICRONS_PER_INCH / dots_y)
 
     def _read_level(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
         region = Image.new("RGB", (width, height), WHITE)

@@ -12,13 +12,13 @@ import tifffile
 from PIL import Image
 
 from histograph.arrays import Pixels
+from histograph.slides.image_slide import MICRONS_PER_INCH
 from histograph.slides.layers import Picture, blank_layer
 from histograph.slides.slide import Box, Slide
 from histograph.storage import atomic_path
 
 _TILE_PX = 256
 _LEVEL_STEP = 4
-_MICRONS_PER_INCH = 25_400
 
 
 def write_pyramid(
@@ -67,7 +67,7 @@ def lossless_suffix(slide: Slide) -> str:
 def write_lossless(path: Path, slide: Slide, mpp: float | None) -> None:
     """The scanned part of `slide`, pixel for pixel."""
     if slide.is_plain:
-        dpi = {"dpi": (_MICRONS_PER_INCH / mpp,) * 2} if mpp else {}
+        dpi = {"dpi": (MICRONS_PER_INCH / mpp,) * 2} if mpp else {}
         with atomic_path(path) as partial:
             Image.fromarray(slide.read(slide.bounds, slide.bounds[2:])).save(partial, "PNG", compress_level=1, **dpi)
     else:
