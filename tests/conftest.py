@@ -1,4 +1,6 @@
 import os
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,14 +8,29 @@ import torch
 from hypothesis import settings
 from making import encoder_folder
 
+WATCH = Path(__file__).with_name("watch")
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+runpy.run_path(str(WATCH / "sitecustomize.py"))
 torch.set_num_threads(1)  # the models here are tiny; more threads only wait for each other
 
 
+@pytest.fixture(autouse=True)
+def network_record():
+    """No test, and so no command, may reach beyond loopback. `making.pretrained` alone downloads."""
+    yield (record := Path(os.environ["NETWORK_RECORD"]))
+    attempts = record.read_text() if record.exists() else ""
+    record.unlink(missing_ok=True)
+    assert not attempts
+
+
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
+def own_surroundings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(WATCH)
+        patch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+        patch.setenv("NETWORK_RECORD", str(tmp_path_factory.mktemp("network") / "attempts"))
         patch.setenv("HISTOGRAPH_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 

@@ -54,7 +54,9 @@ def encoder_folder(folder, seed=0, architecture="test_resnet", size=64):
 
 def pretrained(name):
     try:
-        return find_encoder(name)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("NETWORK_RECORD")
+            return find_encoder(name)
     except InputError as error:
         pytest.skip(str(error))
 

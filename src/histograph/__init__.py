@@ -6,7 +6,7 @@ Each command is one call here. They load on first use, so importing the package 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from histograph.errors import Failure, HistographError, InputError, UsageError
+from histograph.errors import Failure, HistographError, InputError, OutputError, UsageError
 
 if TYPE_CHECKING:
     from histograph.web.serving import serve, viewer_running
@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from histograph.workflows.comparing import compare
     from histograph.workflows.demonstration import demo
     from histograph.workflows.evaluation import evaluate
+    from histograph.workflows.exporting import export
     from histograph.workflows.extraction import extract
     from histograph.workflows.hardening import harden
+    from histograph.workflows.inspection import inspect
     from histograph.workflows.prediction import predict
     from histograph.workflows.sealing import keygen, seal, verify
     from histograph.workflows.search_evaluation import index_evaluate
@@ -34,7 +36,9 @@ _WORKFLOWS = {
     **dict.fromkeys(("keygen", "seal", "verify"), "sealing"),
     "demo": "demonstration",
     "evaluate": "evaluation",
+    "export": "exporting",
     "extract": "extraction",
+    "inspect": "inspection",
     **dict.fromkeys(("index_add", "index_info", "index_refit", "index_remove"), "archiving"),
     "index_evaluate": "search_evaluation",
     "search": "searching",
@@ -49,12 +53,14 @@ __all__ = [
     "Failure",
     "HistographError",
     "InputError",
+    "OutputError",
     "UsageError",
     "attack",
     "audit",
     "compare",
     "demo",
     "evaluate",
+    "export",
     "extract",
     "harden",
     "index_add",
@@ -62,6 +68,7 @@ __all__ = [
     "index_info",
     "index_refit",
     "index_remove",
+    "inspect",
     "keygen",
     "list_attacks",
     "list_encoders",

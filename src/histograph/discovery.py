@@ -1,6 +1,7 @@
 """Finding input files, and the id that each one goes by."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +16,10 @@ SLIDE_SUFFIXES = (
     *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".dcm", ".svslide", ".vms", ".vmu", ".czi", ".avs"),
 )
 FEATURE_SUFFIXES = (".h5", ".pt", ".npy")
+
+CLAM_FEATURES = ("h5_files", "pt_files")
+_TRIDENT_TILING = re.compile(r"[\d.]+x_\d+px_\d+px_overlap")
+_BY_PRODUCTS = re.compile(r"patches|masks|stitches|thumbnails|contours|visualization|slide_features_.*")
 
 GENERATED_MARKER = ".histograph-generated"
 """A folder with this file holds our own pictures or working files, which are not inputs."""
@@ -55,10 +60,13 @@ def find_files(inputs: Inputs, suffixes: tuple[str, ...]) -> tuple[list[Path], l
     missing = []
     for path in named:
         if not path.exists():
-            missing.append(Failure(str(path), "there is no such file or folder", "Check the path"))
+            missing.append(InputError(path, "there is no such file or folder", "Check the path").as_failure())
             continue
         for file in _walk(path, suffixes) if path.is_dir() else [path]:
-            found.setdefault((file.resolve(), file.name), file)
+            if file.exists() and not file.is_file():  # reading a pipe or a device may never end
+                missing.append(InputError(file, "is not an ordinary file", "Give a file on a disk").as_failure())
+            else:
+                found.setdefault((file.resolve(), file.name), file)
     if not found:
         raise UsageError(
             str(missing[0])
@@ -76,11 +84,11 @@ def by_id(names: dict[Path, str]) -> tuple[dict[str, Path], list[Failure]]:
         sharing[name.casefold()].append(file)
     unique = {names[group[0]]: group[0] for group in sharing.values() if len(group) == 1}
     failures = [
-        Failure(
-            str(file),
+        InputError(
+            file,
             f"has the same id as {name_a_few([str(other) for other in group if other != file])}",
-            "Rename one of them, or leave it out",
-        )
+            "Rename one of them, or give only one of their folders",
+        ).as_failure()
         for group in sharing.values()
         if len(group) > 1
         for file in group
@@ -97,6 +105,8 @@ def _walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
             continue
         seen.add(here.resolve())
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if any(name in CLAM_FEATURES or _TRIDENT_TILING.fullmatch(name) for name in [here.name, *subfolders]):
+            subfolders[:] = [name for name in subfolders if not _BY_PRODUCTS.fullmatch(name)]
         for name in sorted(names):
             if name.lower().endswith(suffixes) and not name.startswith("."):
                 yield here / name

@@ -1,5 +1,6 @@
 """The errors that users can act on. Each says what is at fault, why, and what to do."""
 
+import importlib.util
 from dataclasses import dataclass
 from os import PathLike
 
@@ -17,13 +18,17 @@ class InputError(HistographError):
 
     def __init__(self, source: str | PathLike[str], cause: str, remedy: str) -> None:
         super().__init__(source, cause, remedy)
-        self.source, self.cause, self.remedy = str(source), cause, remedy
+        self.source, self.cause, self.remedy = printable(str(source)), printable(cause), remedy
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}. {self.remedy}."
 
     def as_failure(self) -> "Failure":
         return Failure(self.source, self.cause, self.remedy)
+
+
+class OutputError(HistographError, OSError):
+    """A result cannot be written. It stops the whole run, since the next would fare no better."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,21 @@ class Failure:
 
     def __str__(self) -> str:
         return str(self.as_error())
+
+
+def printable(text: str) -> str:
+    """With the bytes of a file name that are not UTF-8 written out."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def require_utf8(name: str, source: str | PathLike[str]) -> None:
+    if printable(name) != name:
+        raise InputError(source, "has a name or folder that is not UTF-8, so no record could hold it", "Rename it")
+
+
+def require_extra(module: str, extra: str, needed_by: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise UsageError(f'{needed_by} needs an extra. In the Histograph folder, run: pip install ".[{extra}]"')
 
 
 def name_a_few(names: list[str], most: int = 5) -> str:

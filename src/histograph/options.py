@@ -2,13 +2,23 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Literal, TypeVar, cast, get_args
+from typing import Literal, Protocol, TypeVar, cast, get_args
 
 from histograph.errors import UsageError
 
 T = TypeVar("T")
 StrPath = str | PathLike[str]
 Inputs = StrPath | Iterable[StrPath]
+
+
+class Cluster(Protocol):
+    """Any Dask cluster, such as dask-jobqueue's `SLURMCluster`."""
+
+    @property
+    def scheduler_address(self) -> str: ...
+
+
+Scheduler = StrPath | Cluster
 
 Precision = Literal["auto", "fp32", "bf16", "int8"]
 RuntimeName = Literal["auto", "openvino", "cuda", "reference"]
@@ -21,6 +31,7 @@ Decision = Literal["kappa", "most-probable"]
 Stage = Literal["evasion", "poisoning"]
 Knowledge = Literal["white", "grey", "black"]
 Contender = Literal["graph-transformer", "no-denoiser", "chebnet", "gat", "vit", "abmil", "mean", "default"]
+Layout = Literal["clam", "trident", "stamp"]
 Budget = float | str
 
 ENCODER = "dinov2-small"
@@ -28,6 +39,7 @@ MPP = 0.625
 TILE_PX = 256
 MIN_TISSUE = 0.1
 VIEWS = (1, 2, 4, 8)
+INSPECTED = 200
 HITS = 5
 MODEL: ModelName = "graph-transformer"
 FOLDS = 5

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -50,3 +51,18 @@ def progress_bar(description: str, total: float, unit: str) -> tqdm:
         smoothing=0.05,
         disable=_watcher.get() is not None or not log.isEnabledFor(logging.INFO),
     )
+
+
+def seconds_of(call: Callable[[], object]) -> float:
+    """Of the second call: the first pays for loading."""
+    call()
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def spelt_duration(seconds: float) -> str:
+    unit, size = next(
+        (u, s) for u, s in (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 0)) if seconds >= 2 * s
+    )
+    return f"{max(round(seconds / (size or 1)), 2)} {unit}"

@@ -1,18 +1,19 @@
 """Writing files so that nothing half-written is ever seen, and naming things by their content."""
 
+import fnmatch
 import hashlib
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock, Timeout
 
-from histograph.errors import InputError
+from histograph.errors import InputError, OutputError
 
 LOCK_FILE = ".lock"
 _PARTIAL = ".partial"
@@ -21,18 +22,56 @@ _PARTIAL = ".partial"
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a hidden sibling to write to. It becomes `path` only if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
+    partial = _partial_in(path.parent)
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` if the disk refuses, as a full one does."""
+    try:
+        yield
+    except OSError as error:
+        raise not_written(path, os.strerror(error.errno) if error.errno else error) from error
+
+
+def not_written(path: Path, cause: object) -> OutputError:
+    return OutputError(f"{path}: cannot be written ({cause}). Free some space or check the folder, and run this again.")
+
+
+def _partial_in(folder: Path) -> Path:
+    return folder / f".{uuid.uuid4().hex}{_PARTIAL}"
+
+
+@contextmanager
+def beacon_in(folder: Path) -> Iterator[Path]:
+    """A file that lasts as long as the block, in an `exclusive_folder`. Workers that see it share the folder."""
+    beacon = _partial_in(folder)
+    beacon.touch()
+    try:
+        yield beacon
+    finally:
+        _sweep(folder)  # also what workers that were killed left behind
+
+
+def _sweep(folder: Path) -> None:
+    """A subfolder with a lock is another run's."""
+    for place, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if not Path(place, name, LOCK_FILE).exists()]
+        for name in fnmatch.filter(names, f".{'[0-9a-f]' * 32}{_PARTIAL}"):
+            Path(place, name).unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(content)
 
@@ -56,8 +95,7 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
             folder, f"cannot be used as a folder to write to ({error.strerror})", "Give another --out"
         ) from error
     with lock:
-        for leftover in folder.glob(f".*{_PARTIAL}"):
-            leftover.unlink()
+        _sweep(folder)
         yield
 
 

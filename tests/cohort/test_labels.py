@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from histograph.cohort.classes import find_classes
+from histograph.cohort.classes import find_classes, isup_of
 from histograph.cohort.labels import read_labels
 from histograph.cohort.names import patient_in_name
 from histograph.cohort.splits import assign_folds, group_by_shared_keys
@@ -30,6 +30,45 @@ def test_tables_as_people_save_them(tmp_path, text):
     assert matching.without_label == ["c", "7"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,isup\na,0\nb,1\nc,2\nd,3\ne,",
+        "id,GG\na,0.0\nb,GG1\nc,ISUP 2\nd,3.0\ne,n/a",
+        "id,gleason_score\na,negative\nb,6\nc,3 + 4 = 7\nd,7 (4+3)\ne, ",
+        "id,Primary pattern,Secondary pattern\na,0,0\nb,3,3\nc,3.0,4\nd,4,3\ne,3,",
+        "id,Gleason 1,Gleason 2\na,Negative,\nb,3,3\nc,3,4\nd,4,3\ne,,",
+        "id,grade\na,0+0\nb,GG1\nc,3+4\nd,ISUP 3\ne,-",
+    ],
+)
+def test_every_way_to_write_a_grade_gives_the_same_classes(tmp_path, text):
+    labels = read_labels(table(tmp_path, text))
+    spelt = [case.label for case in labels.match("abcde").cases.values()]
+    classes, groups = (find_classes(each, None, labels.zero_is_benign) for each in (spelt, "0123"))
+    assert (classes.ordered, classes.benign_indices, len(classes.names)) == (True, (0,), 4)
+    assert list(map(classes.index, spelt)) == [0, 1, 2, 3]
+    assert list(map(groups.index, spelt[1:])) == [1, 2, 3]
+
+
+def test_gleason_scores_have_their_published_grade_groups():
+    scores = ["3+3", "3+4", "4+3", "4+4", "3+5", "5+3", "4+5", "5+4", "5+5", "0+0", "7"]
+    assert list(map(isup_of, scores)) == [1, 2, 3, 4, 4, 4, 5, 5, 5, None, None]
+
+
+def test_stamps_pair_of_tables_reads_as_one(tmp_path):
+    clinical, slides = tmp_path / "clini.csv", tmp_path / "slide.csv"
+    clinical.write_text("PATIENT,isMSIH\nP1,yes\nP2,no\nP3,\n,yes\n")
+    slides.write_text("PATIENT,FILENAME,scanner\np1,a.1.h5,x\nP1,b.h5,x\nP2,c.h5,y\nP3,d.h5,y\nP4,e.h5,y\n,f.h5,y\n")
+    ids = ["a.1", *"bcdef"]
+    for pair in ([clinical, slides], [slides, clinical]):
+        matching = read_labels(pair, site_column="scanner", slide_ids=ids).match(ids)
+        found = {name: (case.label, case.patient, case.site) for name, case in matching.cases.items()}
+        assert found == {"a.1": ("yes", "P1", "x"), "b": ("yes", "P1", "x"), "c": ("no", "P2", "y")}
+    clinical.write_text("PATIENT,isMSIH\nP1,yes\nP1,no\n")
+    with pytest.raises(InputError, match=r"clini\.csv: rows 2 and 3"):
+        read_labels([clinical, slides])
+
+
 def test_a_workbook_reads_as_it_looks(tmp_path):
     book = openpyxl.Workbook()
     for row in (["Title"], ["slide_id", "ISUP"], [7, 2.0]):
@@ -47,6 +86,12 @@ def test_a_workbook_reads_as_it_looks(tmp_path):
         ("slide_id,label\na,1\na.svs,2", "rows 2 and 3"),
         ("slide_id,label\na,1,5", "row 2 has more cells"),
         ("x,y\na,1", "column of slide ids"),
+        ("slide_id,gleason\nb,6\na,7", "row 3 of column 'gleason' has a bare Gleason 7"),
+        ("slide_id,label\nb,3+4\na,7.0", "row 3 .* bare Gleason 7"),
+        ("slide_id,label\na,Gleason 7", "row 2 .* bare Gleason 7"),
+        ("slide_id,label\nb,3+4\na,8", "row 3 .* bare Gleason 8"),
+        ("slide_id,label\na,3 + 4 = 8", "row 2 .* do not add up"),
+        ("PATIENT,isup\np,1", "--labels a second time"),
         ("slide_id,label\nb,1", "none of the slides"),
     ],
 )
@@ -56,7 +101,7 @@ def test_what_is_ambiguous_is_named(tmp_path, text, message):
 
 
 def test_an_unknown_encoding_is_refused(tmp_path):
-    with pytest.raises(InputError, match="UTF-8"):
+    with pytest.raises(InputError, match="row 2 is not UTF-8"):
         read_labels(table(tmp_path, "slide_id,label\na,bénin", "latin-1"))
 
 

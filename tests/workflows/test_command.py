@@ -55,6 +55,8 @@ def test_each_command_reports_for_people_and_as_json(tmp_path, capsys, monkeypat
         "train a --labels a/labels.csv --out m --folds 2 --epochs 1 --site-column site": "kappa",
         "predict m b --out p": "n05",
         "evaluate m b --labels b/labels.csv --out e": "accuracy",
+        "inspect a --labels a/labels.csv": "without_label" if flags else "patients",
+        "export b --to clam --out x": "h5_files",
         "encoders": "Apache-2.0",
         "attacks": "meta-gradient",
         "attack m b --attack features --budget 50% --labels b/labels.csv --out t": "kappa",

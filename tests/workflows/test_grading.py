@@ -51,7 +51,7 @@ def test_every_network_learns_without_the_summary_head(tmp_path, options):
 
 
 def test_a_test_folds_labels_do_not_reach_its_model(bags, tmp_path, monkeypatch):
-    monkeypatch.setattr("histograph.grading.training.assign_folds", lambda labels, *_: np.arange(len(labels)) // 18)
+    monkeypatch.setattr("histograph.grading.folds.assign_folds", lambda labels, *_: np.arange(len(labels)) // 18)
     header, *rows = (bags / "labels.csv").read_text().splitlines()
     (tmp_path / "changed.csv").write_text("\n".join([header, *(row[:-1] + "1" for row in rows[:18]), *rows[18:]]))
     train(bags, tmp_path / "a")

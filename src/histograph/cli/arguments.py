@@ -7,14 +7,18 @@ from histograph import options
 from histograph.cli.retrieval_arguments import add_index_commands, add_search_options
 from histograph.cli.robustness_arguments import add_attack_commands, add_defence_commands
 from histograph.cli.shared_arguments import (
+    ANY_INPUT,
     add_class_options,
     add_command,
     add_declarations,
+    add_duplicates_option,
     add_encoder_option,
     add_feature_options,
     add_label_options,
     add_model_and_inputs,
     add_pixel_options,
+    add_scheduler_option,
+    add_tiling_options,
 )
 
 
@@ -27,7 +31,9 @@ def build_parser() -> ArgumentParser:
     demo = add_command(commands, "demo", "demo", "run the whole pipeline on a small synthetic cohort")
     demo.add_argument("folder", nargs="?", metavar="DIR", help=f"where to work (default: {options.DEMO_FOLDER})")
     add_command(commands, "encoders", "list_encoders", "list the encoders and their licences")
+    _inspect(add_command(commands, "inspect", "inspect", "check a cohort and its labels before hours are spent on it"))
     _extract(add_command(commands, "extract", "extract", "cut slides into tiles and store their features"))
+    _export(add_command(commands, "export", "export", "write features in the layout of CLAM, TRIDENT or STAMP"))
     _train(add_command(commands, "train", "train", "train a grader on features and labels"))
 
     predict = add_command(commands, "predict", "predict", "grade slides and draw heatmaps")
@@ -38,6 +44,7 @@ def build_parser() -> ArgumentParser:
         "--coverage", type=float, metavar="SHARE", help=f"of conformal sets (default: {options.COVERAGE})"
     )
     _key_option(predict)
+    add_scheduler_option(predict)
 
     evaluate = add_command(commands, "evaluate", "evaluate", "score a model on labelled slides that it has not seen")
     add_model_and_inputs(evaluate)
@@ -56,6 +63,27 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
+def _inspect(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help=ANY_INPUT)
+    add_label_options(parser, required=False)
+    add_duplicates_option(parser)
+    add("--sample", type=int, metavar="N", help=f"seek tissue in this many slides (default: {options.INSPECTED})")
+    add("--out", metavar="CSV", help="write a table with one row for each file")
+    add_encoder_option(parser)
+    add_tiling_options(parser)
+    add_pixel_options(parser)
+
+
+def _export(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("features", nargs="+", metavar="FEATURES", help="feature files, or folders of them")
+    add("--to", required=True, choices=get_args(options.Layout), help="the tool")
+    add("--out", required=True, metavar="DIR", help="gets that tool's subfolders")
+    add("--slide-mpp", type=float, metavar="MPP", help="the slides' pixel size, where the files do not record it")
+    add_declarations(parser)
+
+
 def _extract(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="slides, plain images, or folders of them")
@@ -64,6 +92,7 @@ def _extract(parser: ArgumentParser) -> None:
     add_feature_options(parser)
     add("--min-tissue", type=float, metavar="SHARE", help=f"in a tile that is kept (default: {options.MIN_TISSUE})")
     add("--calibration", metavar="FILE", help="another cohort's int8 calibration, to match its features")
+    add_scheduler_option(parser)
 
 
 def _train(parser: ArgumentParser) -> None:
@@ -73,6 +102,7 @@ def _train(parser: ArgumentParser) -> None:
     add_label_options(parser)
     _site_option(parser)
     add_class_options(parser)
+    add_duplicates_option(parser)
     add("--model", choices=get_args(options.ModelName), help=f"(default: {options.MODEL})")
     add("--preset", choices=get_args(options.Preset), help="paper is the model and recipe as published")
     add("--denoiser", choices=get_args(options.DenoiserName), help="(default: closed-form)")
@@ -84,6 +114,7 @@ def _train(parser: ArgumentParser) -> None:
     )
     add("--epochs", type=int, metavar="N", help="the most epochs for each fold")
     add("--folds", type=int, metavar="K", help=f"(default: {options.FOLDS})")
+    add("--splits", nargs="+", action="extend", metavar="PATH", help="CLAM's split files, or their folder, as folds")
     add("--seed", type=int, metavar="N", help="(default: 0)")
     _key_option(parser)
     add_declarations(parser)

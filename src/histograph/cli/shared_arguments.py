@@ -53,9 +53,23 @@ def add_pixel_options(parser: ArgumentParser) -> None:
     add("--runtime", choices=get_args(options.RuntimeName), help="(default: auto, CUDA or else OpenVINO)")
 
 
+def add_scheduler_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster; a scheduler file will do")
+
+
+def add_duplicates_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--duplicates", metavar="TABLE", help="pairs of slides known to be of the same tissue")
+
+
 def add_label_options(parser: ArgumentParser, required: bool = True) -> None:
     add = parser.add_argument
-    add("--labels", required=required, metavar="TABLE", help="CSV, TSV or xlsx, with one row for each slide")
+    add(
+        "--labels",
+        required=required,
+        action="append",
+        metavar="TABLE",
+        help="CSV, TSV or xlsx, with one row for each slide; give it twice for STAMP's pair of tables",
+    )
     add(
         "--label-column",
         metavar="C",

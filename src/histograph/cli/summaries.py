@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from histograph.cli import retrieval_summaries, robustness_summaries
 from histograph.cli.columns import MOST_ROWS, columns
+from histograph.cli.inspection_summary import inspection
 
 if TYPE_CHECKING:
     from histograph.cohort.classes import Classes
     from histograph.encoders.table import EncoderEntry
-    from histograph.features.extraction import Extraction
+    from histograph.features.pipeline import Extraction
     from histograph.grading.metrics import Metrics
     from histograph.reports.grades import Prediction
     from histograph.workflows.demonstration import Demo
     from histograph.workflows.evaluation import Evaluation
+    from histograph.workflows.exporting import Export
     from histograph.workflows.hardening import Hardening
     from histograph.workflows.prediction import Predictions
     from histograph.workflows.training import Training
@@ -39,6 +41,11 @@ def _extraction(result: Extraction) -> Iterator[str]:
         rate = result.tiles / result.seconds
         yield f"{result.tiles} tiles at {rate:.1f} a second in {result.precision}, limited by {limit}."
     yield f"Features are in {result.folder}, and pictures of the tissue in {result.folder / 'previews'}."
+
+
+def _export(result: Export) -> Iterator[str]:
+    places = ", ".join(sorted({str(file.parent) for file in result.files})) or result.folder
+    yield f"{len(result.files)} exported to {places}; {len(result.failures)} failed."
 
 
 def _figures(named: dict[str, Metrics | None], classes: Classes) -> Iterator[str]:
@@ -148,7 +155,9 @@ SUMMARIES: dict[str, Callable[[Any], Iterator[str]]] = {
     "serve": lambda _: iter(["The viewer has stopped."]),
     "demo": _demo,
     "evaluate": _evaluation,
+    "export": _export,
     "extract": _extraction,
+    "inspect": inspection,
     "index_add": retrieval_summaries.changes,
     "index_evaluate": retrieval_summaries.scores,
     "index_info": retrieval_summaries.information,

@@ -1,5 +1,6 @@
 """What a label means: which spellings are one class, whether classes have an order, and which are benign."""
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,6 +17,15 @@ _ROMAN = re.compile(r"(?:(?:isup|gg|grade group|grade)[ _-]*)+(i|ii|iii|iv|v)")
 _GRADE_WORD = re.compile(r"(low|intermediate|high)[ _-]grade")
 
 
+def isup_of(key: str) -> int | None:
+    """The grade group of a Gleason score of cancer, such as `3+4`."""
+    if not (found := re.fullmatch(r"([1-5])\+([1-5])", key)):
+        return None
+    total = int(found[1]) + int(found[2])
+    return 1 if total < 7 else 2 + (int(found[1]) > 3) if total == 7 else min(total - 4, 5)
+
+
+@functools.lru_cache(4096)
 def class_key(label: str) -> str:
     """The same for every spelling of a class: `2`, `2.0` and `GG2`; `3+4` and `3 + 4 = 7`. Empty if blank."""
     text = " ".join(label.casefold().split())
@@ -49,6 +59,8 @@ class Classes:
     def index(self, label: str) -> int | None:
         keys = [class_key(name) for name in self.names]
         key = class_key(label)
+        if {"1", "2"} <= set(keys) and isup_of(key):  # classes that are grade groups take a Gleason score too
+            key = str(isup_of(key))
         if key in keys:
             return keys.index(key)
         same = (index for index in self.benign_indices if key in _NO_CANCER and keys[index] in _NO_CANCER)

@@ -1,26 +1,19 @@
 """Each slide's label, patient and site, from the user's table."""
 
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from histograph.cohort.classes import class_key
-from histograph.cohort.names import patient_in_name
-from histograph.cohort.tables import Table, column_key, read_table
-from histograph.discovery import slide_id
+from histograph.cohort.columns import label_columns, patient_column_of
+from histograph.cohort.gleason import Ambiguous, GleasonColumn, from_patterns
+from histograph.cohort.joining import one_table
+from histograph.cohort.names import patient_in_name, patient_keys
+from histograph.cohort.tables import column_key, id_in
+from histograph.discovery import named_paths
 from histograph.errors import InputError, name_a_few
+from histograph.options import Inputs
 from histograph.progress import log
-
-_ID_COLUMNS = (
-    *("slide_id", "image_id", "slide", "wsi", "filename", "slide_name", "image", "image_name"),
-    *("file", "path", "id", "name"),
-)
-_PATIENT_COLUMNS = ("patient_id", "patient", "case_id", "case", "subject_id", "subject", "participant_id")
-_ISUP_COLUMNS = ("isup_grade", "isup", "isup_grade_group", "grade_group")
-_GLEASON_COLUMNS = ("gleason_score", "gleason")
-_GLEASON_PAIRS = (("gleason_primary", "gleason_secondary"), ("primary_gleason", "secondary_gleason"))
-_PLAIN_COLUMNS = ("label", "class", "grade", "diagnosis", "target", "category")
 
 
 @dataclass(frozen=True)
@@ -32,6 +25,12 @@ class Case:
     row: int = field(default=0, compare=False)
     """0 if it comes from a file's name or folder rather than from a table."""
     other_columns: dict[str, str] = field(default_factory=dict, compare=False)
+    duplicate_group: int | None = None
+    """Shared with the slides that the user lists as of the same tissue."""
+
+    def keys(self, slide_id: str) -> list[Hashable]:
+        """Slides that share any of these stay on one side of a split."""
+        return [key for key in (*patient_keys(slide_id, self.patient), self.duplicate_group) if key is not None]
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class Labels:
 
 
 def read_labels(
-    path: Path,
+    tables: Inputs,
     label_column: str | None = None,
     patient_column: str | None = None,
     site_column: str | None = None,
@@ -100,78 +99,45 @@ def read_labels(
     Of several id columns, the one that names most of `slide_ids` is taken. `usual` are a label and a
     patient column to prefer, if the table has them.
     """
-    table = read_table(path, _ID_COLUMNS)
-    wanted = {name.casefold() for name in slide_ids}
-    ids = max(
-        (column for name in _ID_COLUMNS if (column := table.find(name)) is not None),
-        key=lambda column: len(wanted & {_id_in(cells[column]).casefold() for cells in table.rows.values()}),
-    )
+    table, ids, from_slide_table = one_table(named_paths(tables), patient_column, slide_ids)
     usual_label, usual_patient = (name if name and table.find(name) is not None else None for name in usual)
-    patient_column = patient_column or usual_patient
-    patients = table.require(patient_column, "--patient-column") if patient_column else _patient_column(table)
+    patients = patient_column_of(table, patient_column or usual_patient)
     if patients is None and (slides := table.find("slide_id", "slide")) != ids:
         patients = slides  # images cut from one slide belong together
     sites = table.require(site_column, "--site-column") if site_column else None
-    labels = _label_columns(table, label_column or usual_label, taken={ids, patients, sites})
+    columns = label_columns(table, label_column or usual_label, taken={ids, patients, sites, *from_slide_table})
+    title = " + ".join(table.header[column] for column in columns)
 
     plain = ("", "label", "patient", "patientid")
     others = {i for i, name in enumerate(table.header) if column_key(name) not in plain} - {ids}
+    rows = [(number, cells) for number, cells in table.rows if id_in(cells[ids])]
     cases: dict[str, tuple[str, Case]] = {}
-    for number, cells in table.rows.items():
-        name = _id_in(cells[ids])
-        if not name:
-            continue
-        parts = [cells[column] for column in labels]
-        label = "+".join(map(class_key, parts)) if len(parts) > 1 else parts[0]
-        case = Case(
-            label if all(map(class_key, parts)) else "",
-            _unless_blank(cells, patients) or patient_in_name(name),
-            _unless_blank(cells, sites),
-            number,
-            {table.header[i]: cell for i, cell in enumerate(cells) if i in others and cell},
-        )
-        _, first = cases.setdefault(name.casefold(), (name, case))
-        if (class_key(first.label), first.patient, first.site) != (
-            class_key(case.label),
-            case.patient,
-            case.site,
-        ):
-            raise InputError(path, f"rows {first.row} and {number} disagree about slide {name}", "Keep one of them")
-    title = " + ".join(table.header[column] for column in labels)
-    is_grade = any(word in column_key(title) for word in ("isup", "gleason", "gradegroup"))
-    return Labels(path, title, None if patients is None else table.header[patients], is_grade, dict(cases.values()))
+    for (number, cells), label in zip(rows, _labels_in(table.path, title, columns, rows), strict=True):
+        name = id_in(cells[ids])
+        patient, site = _unless_blank(cells, patients) or patient_in_name(name), _unless_blank(cells, sites)
+        more = {table.header[i]: cell for i, cell in enumerate(cells) if i in others and cell}
+        _, first = cases.setdefault(name.casefold(), (name, Case(label, patient, site, number, more)))
+        if (class_key(first.label), first.patient, first.site) != (class_key(label), patient, site):
+            raise InputError(
+                table.path, f"rows {first.row} and {number} disagree about slide {name}", "Keep one of them"
+            )
+    is_grade = any(word in column_key(title) for word in ("isup", "gleason", "gradegroup")) or column_key(title) == "gg"
+    patient_title = None if patients is None else table.header[patients]
+    return Labels(table.path, title, patient_title, is_grade or len(columns) > 1, dict(cases.values()))
 
 
-def _id_in(cell: str) -> str:
-    return slide_id(re.split(r"[\\/]", cell)[-1])
+def _labels_in(path: Path, title: str, columns: list[int], rows: list[tuple[int, list[str]]]) -> list[str]:
+    """Empty where it is blank."""
+    parts = ([cells[column] for column in columns] for _, cells in rows)
+    spelt = [from_patterns(cells) if len(cells) > 1 else cells[0] if class_key(cells[0]) else "" for cells in parts]
+    gleason, labels = GleasonColumn(column_key(title), spelt), []
+    for (number, _), label in zip(rows, spelt, strict=True):
+        try:
+            labels.append(gleason.read(label))
+        except Ambiguous as doubt:
+            raise InputError(path, f"row {number} of column {title!r} {doubt.args[0]}", doubt.args[1]) from None
+    return labels
 
 
 def _unless_blank(cells: list[str], column: int | None) -> str | None:
     return cells[column] if column is not None and class_key(cells[column]) else None
-
-
-def _patient_column(table: Table) -> int | None:
-    """A column that may hold patients is never passed over in silence: the split would leak."""
-    column = table.find(*_PATIENT_COLUMNS)
-    numbered = re.compile(r"(patient|pat|pt|case|subject)(id|no|nr|num|number|code|name|barcode|identifier)|mrn|pid")
-    likely = [i for i, name in enumerate(table.header) if numbered.fullmatch(column_key(name))]
-    return column if column is not None or not likely else likely[0]
-
-
-def _label_columns(table: Table, named: str | None, taken: set[int | None]) -> list[int]:
-    pairs = [[table.find(name) for name in pair] for pair in _GLEASON_PAIRS]
-    gleason = next(([a, b] for a, b in pairs if a is not None and b is not None), None)
-    if named:
-        return [table.require(part, "--label-column") for part in (named.split(" + ") if gleason else [named])]
-    if (score := table.find(*_GLEASON_COLUMNS)) is not None and gleason is None:
-        gleason = [score]
-    isup = table.find(*_ISUP_COLUMNS)
-    graded = [isup] if isup is not None else gleason
-    candidates = [[column] for name in _PLAIN_COLUMNS if (column := table.find(name)) is not None]
-    candidates += [graded] if graded else []
-    candidates = candidates or [[i] for i, name in enumerate(table.header) if name and i not in taken]
-    if len(candidates) != 1:
-        names = [table.header[columns[0]] for columns in candidates]
-        cause = f"has several columns that could be the label ({name_a_few(names, 8)})" if names else "has no labels"
-        raise InputError(table.path, cause, "Name the label's column with --label-column")
-    return candidates[0]

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from histograph.discovery import slide_id
 from histograph.errors import InputError
 
 _HEADER_WITHIN_ROWS = 30
@@ -18,8 +19,8 @@ _LIMIT_BYTES = 200 << 20
 class Table:
     path: Path
     header: list[str]
-    rows: dict[int, list[str]]
-    """Cells by row number, counted as a spreadsheet shows it."""
+    rows: list[tuple[int, list[str]]]
+    """Each row's cells, after its number as a spreadsheet shows it."""
 
     def find(self, *names: str) -> int | None:
         """The first of `names` that is a column, in any letter case and with any separators."""
@@ -42,37 +43,45 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def read_table(path: Path, id_columns: Collection[str]) -> Table:
-    """CSV, TSV or xlsx. The header is the first row with one of `id_columns`; titles may stand above it."""
-    wanted = set(map(column_key, id_columns))
+def id_in(cell: str) -> str:
+    """The slide that a cell names, less its folder and extension."""
+    return slide_id(re.split(r"[\\/]", cell)[-1])
+
+
+def read_table(path: Path, key_columns: Collection[str], holding: str) -> Table:
+    """The header is the first row with one of `key_columns`, which are `holding` something. Titles may stand above."""
+    wanted = set(map(column_key, key_columns))
+    for grid in read_grids(path):
+        for number, cells in enumerate(grid[:_HEADER_WITHIN_ROWS], 1):
+            if wanted.intersection(map(column_key, cells)) and sum(map(bool, cells)) > 1:
+                return _table(path, grid, number)
+    cause = f"has no header with a column of {holding} and another column"
+    raise InputError(path, cause, f"Call that column one of: {', '.join(key_columns)}")
+
+
+def read_grids(path: Path) -> Iterator[list[list[str]]]:
+    """Each way to see a file as cells: a workbook's sheets, or text split at each of the usual separators."""
     try:
         if path.stat().st_size > _LIMIT_BYTES:
             raise InputError(path, "is over 200 MB", "Give a table with one row for each slide")
-        for grid in _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _splittings(path):
-            for number, cells in enumerate(grid[:_HEADER_WITHIN_ROWS], 1):
-                if wanted.intersection(map(column_key, cells)) and sum(map(bool, cells)) > 1:
-                    return _table(path, grid, number)
+        yield from _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _splittings(path)
     except UnicodeDecodeError as error:
-        raise InputError(path, "is not UTF-8 text", 'Save it as "CSV UTF-8" or as .xlsx') from error
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(path, f"row {line} is not UTF-8 text", 'Save it as "CSV UTF-8" or as .xlsx') from error
     except InputError:
         raise
     except Exception as error:  # a workbook can fail in its zip, its XML or its cells
         raise InputError(path, f"cannot be read as a table ({error})", "Give a CSV, TSV or .xlsx file") from error
-    raise InputError(
-        path,
-        "has no header with a column of slide ids and another column",
-        f"Call that column one of: {', '.join(id_columns)}",
-    )
 
 
 def _table(path: Path, grid: list[list[str]], header_number: int) -> Table:
     header = grid[header_number - 1]
-    rows = {}
+    rows = []
     for number, cells in enumerate(grid[header_number:], header_number + 1):
         if any(cells[len(header) :]):
             raise InputError(path, f"row {number} has more cells than the header", "Quote cells that hold a comma")
         if any(cells) and cells != header:
-            rows[number] = (cells + [""] * len(header))[: len(header)]
+            rows.append((number, (cells + [""] * len(header))[: len(header)]))
     return Table(path, header, rows)
 
 

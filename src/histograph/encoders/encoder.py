@@ -29,6 +29,17 @@ class Encoder:
         config = hash_file(fetch(entry.repository, ("config.json",))) if not entry.architecture else None
         return hash_values(entry.family, entry.architecture, config, asdict(entry.preprocessing), self.weights_hash)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _on_this_machine, (self.entry, self.weights.absolute(), self.weights_hash, self.has_own_weights)
+
+
+def _on_this_machine(entry: EncoderEntry, weights: Path, weights_hash: str, has_own_weights: bool) -> Encoder:
+    """An encoder that arrives on a worker, which must have the very same weights."""
+    file = weights if has_own_weights or weights.is_file() else fetch(entry.repository, entry.files)
+    if not file.is_file() or hash_file(file) != weights_hash:
+        raise InputError(file, "is missing on a worker, or differs there", "Keep the weights on a shared file system")
+    return Encoder(entry, file, weights_hash, has_own_weights)
+
 
 def find_encoder(name: str, weights: Path | None = None) -> Encoder:
     """Resolve a name in the table, a timm name, a Hugging Face id, a folder laid out like one, or a hardened model.

@@ -17,7 +17,7 @@ from histograph.encoders.encoder import Encoder
 from histograph.encoders.openvino_import import openvino
 from histograph.encoders.openvino_runtime import convert, core
 from histograph.encoders.resizing import network_input
-from histograph.errors import InputError, UsageError
+from histograph.errors import InputError, require_extra
 
 _PARTS = ("xml", "bin")
 _SMOOTHING = 0.7  # how much of the activations' imbalance SmoothQuant moves to the weights
@@ -25,10 +25,8 @@ _SMOOTHING = 0.7  # how much of the activations' imbalance SmoothQuant moves to 
 
 def calibrate(encoder: Encoder, tiles: Pixels) -> bytes:
     """Quantise `encoder` for tiles like these, and return the calibration file's content."""
-    try:
-        import nncf
-    except ImportError as error:
-        raise UsageError('int8 needs an extra. In the Histograph folder, run: pip install ".[int8]"') from error
+    require_extra("nncf", "int8", "--precision int8")
+    import nncf
 
     from histograph.encoders.equalising import equalise_channels
     from histograph.encoders.networks import build_network

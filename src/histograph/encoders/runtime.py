@@ -1,6 +1,7 @@
 """What every runtime offers, and choosing one for this machine."""
 
 import ctypes
+import os
 import sys
 from pathlib import Path
 from typing import Literal, Protocol
@@ -59,6 +60,20 @@ def open_runtime(
     from histograph.encoders.torch_runtime import TorchRuntime
 
     return TorchRuntime(encoder, "cuda" if runtime == "cuda" else "cpu", precision)
+
+
+def precisions_here(runtime: RuntimeName, precision: Precision) -> tuple[SettledPrecision, ...]:
+    return offered_precisions(settle_runtime(runtime, precision))
+
+
+def usable_gpus(runtime: RuntimeName, precision: Precision = "auto") -> list[str]:
+    """The GPUs that these settings would use, named as CUDA_VISIBLE_DEVICES names them."""
+    if runtime not in ("auto", "cuda") or precision == "int8" or not _has_cuda():
+        return []
+    import torch
+
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else list(map(str, range(count)))
 
 
 def _has_cuda() -> bool:

@@ -30,6 +30,10 @@ class Bag:
     texture: Floats | None = None
     """(tiles, 9): see `texture_of`."""
     tile_size_is_guessed: bool = False
+    slide_mpp: float | None = None
+    slide_size: tuple[int, int] | None = None
+    in_microns: bool = False
+    """Positions and tile size are in µm, for want of the slide's pixel size: good for a graph, but for no overlay."""
 
     @property
     def fingerprints(self) -> list[str]:

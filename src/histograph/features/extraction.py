@@ -1,52 +1,25 @@
-"""From slides to feature files, with reading, encoding and writing overlapped.
-
-A pool of threads reads and encodes batches of tiles. Meanwhile this thread finds the tissue of the
-next slide and writes finished batches, so the encoder does not wait between slides.
-"""
+"""Bringing a folder of feature files up to date, in this process or on workers."""
 
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field, replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import h5py
-import numpy as np
 
-from histograph.arrays import Floats, Pixels
 from histograph.errors import Failure, InputError
 from histograph.features.extractor import Extractor
-from histograph.features.files import read_description, write_features
+from histograph.features.files import read_description
+from histograph.features.pipeline import Extraction, OnTiled, Pipeline
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
-from histograph.features.texture import texture_of
+from histograph.parallel.workers import THIS_PROCESS, Workers
 from histograph.progress import progress_bar
-from histograph.slides.opening import open_slide
-from histograph.slides.slide import Slide
-from histograph.slides.tiling import Tiling, as_one_tile, tile_slide, why_no_tiles
+from histograph.slides.opening import slide_files
 
-OnTiled = Callable[[str, Tiling], None]
-
-
-@dataclass
-class Extraction:
-    """What `extract` did."""
-
-    folder: Path
-    precision: str
-    extracted: list[str] = field(default_factory=list)
-    unchanged: list[str] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
-    tiles: int = 0
-    seconds: float = 0.0
-    reading_share: float = 0.0
-    """The share of the workers' time spent reading. Near 1, the disk or the decoder is the limit."""
-
-    def file(self, slide_id: str) -> Path:
-        return self.folder / f"{slide_id}.h5"
+# A worker's share: enough small slides to overlap reading with encoding, and little to redo if it dies.
+_SHARE_SLIDES, _SHARE_BYTES, _FEWEST_SHARES = 16, 200 << 20, 64
 
 
 def extract_slides(
@@ -55,30 +28,79 @@ def extract_slides(
     extractor: Extractor,
     on_tiled: OnTiled | None = None,
     required: Recipe | None = None,
+    workers: Workers = THIS_PROCESS,
 ) -> Extraction:
     """Bring `folder/<id>.h5` up to date for each slide. One that fails does not stop the others.
 
     A slide whose features would not fit `required` is refused before it is encoded.
     """
-    result = Extraction(folder, extractor.precision)
-    stale, replaced = {}, []
+    result, started = Extraction(folder, extractor.precision), time.perf_counter()
+    stale = {}
     for name, path in slides.items():
         try:
             change = _what_changed(name, path, result.file(name), extractor, required is not None)
-            if change is None:
-                result.unchanged.append(name)
-            else:
-                stale[name] = path
-                replaced += [name] * (change == "slide")
         except InputError as error:
             result.failures.append(error.as_failure())
-    if stale:
-        _Pipeline(extractor, result, on_tiled, required, len(stale)).run(stale)
-    for name in set(replaced) - set(
-        result.extracted
-    ):  # features of a slide that is gone must not pass for its successor's
-        result.file(name).replace(folder / f"{name}.h5.outdated")
+            continue
+        if change == "slide":  # features of a slide that is gone must not pass for its successor's
+            result.file(name).replace(_outdated(folder, name))
+        if change is None:
+            result.unchanged.append(name)
+        else:
+            stale[name] = path
+    work = _Extracting(folder, extractor, on_tiled, required)
+    if workers.are_elsewhere:
+        _share_out(work, stale, workers, result)
+    elif stale:
+        result.include(work(stale))
+    for name in result.extracted:
+        _outdated(folder, name).unlink(missing_ok=True)
+    result.seconds = time.perf_counter() - started
     return result
+
+
+def _outdated(folder: Path, name: str) -> Path:
+    return folder / f"{name}.h5.outdated"
+
+
+@dataclass(frozen=True)
+class _Extracting:
+    folder: Path
+    extractor: Extractor
+    on_tiled: OnTiled | None
+    required: Recipe | None
+
+    def __call__(self, slides: dict[str, Path]) -> Extraction:
+        result = Extraction(self.folder, self.extractor.precision)
+        Pipeline(self.extractor, result, self.on_tiled, self.required, len(slides)).run(slides)
+        return result
+
+
+def _share_out(work: _Extracting, slides: dict[str, Path], workers: Workers, result: Extraction) -> None:
+    shares = _shares(slides)
+    with progress_bar("Extracting", len(slides), "slides") as bar:
+        for first, done in workers.each(work, shares):
+            if isinstance(done, InputError):
+                result.failures += [Failure(str(path), done.cause, done.remedy) for path in shares[first].values()]
+            else:
+                result.include(done)
+            bar.update(len(shares[first]))
+    result.extracted.sort()
+
+
+def _shares(slides: dict[str, Path]) -> dict[str, dict[str, Path]]:
+    """By the id of each share's first slide."""
+    most = min(max(len(slides) // _FEWEST_SHARES, 1), _SHARE_SLIDES)
+    shares: list[dict[str, Path]] = []
+    size = 0
+    for name, path in slides.items():
+        if not shares or len(shares[-1]) == most or size >= _SHARE_BYTES:
+            shares.append({})
+            size = 0
+        shares[-1][name] = path
+        with suppress(OSError, InputError):  # the worker reports it
+            size += sum(file.stat().st_size for file in slide_files(path))
+    return {next(iter(share)): share for share in shares}
 
 
 def _what_changed(
@@ -104,128 +126,7 @@ def _what_changed(
     if source.sha256 != earlier.sha256:
         return "slide"
     wanted = extractor.recipe(recipe.width, scale_known=recipe.mpp is not None)
+    if extractor.precision_is_free:
+        wanted = replace(wanted, precision=recipe.precision)
     same = source.gives_same_tiles(earlier) and replace(wanted, weights_file=recipe.weights_file) == recipe
     return None if same and is_complete else "settings"
-
-
-class _Batch(NamedTuple):
-    features: Floats
-    texture: Floats
-    reading_seconds: float
-    seconds: float
-
-
-@dataclass
-class _Job:
-    name: str
-    slide: Slide
-    tiling: Tiling
-    recipe: Recipe
-    source: Source
-    batches: deque[Future[_Batch]]
-
-
-class _Pipeline:
-    def __init__(
-        self,
-        extractor: Extractor,
-        result: Extraction,
-        on_tiled: OnTiled | None,
-        required: Recipe | None,
-        count: int,
-    ) -> None:
-        self._extractor, self._result, self._on_tiled, self._required = extractor, result, on_tiled, required
-        self._runtime, self._is_alone = extractor.runtime, count == 1
-        self._pool = ThreadPoolExecutor(self._runtime.concurrency)
-        self._bar = progress_bar("Extracting", count, "slides")
-        self._jobs: deque[_Job] = deque()
-        self._started = time.perf_counter()
-        self._tiles_seen, self._reading_seconds, self._working_seconds = 0, 0.0, 0.0
-
-    def run(self, slides: dict[str, Path]) -> None:
-        try:
-            for name, path in slides.items():
-                self._start(name, path)
-                while sum(len(job.batches) for job in list(self._jobs)[1:]) >= 2 * self._runtime.concurrency:
-                    self._finish_oldest()
-            while self._jobs:
-                self._finish_oldest()
-        finally:
-            self._pool.shutdown(cancel_futures=True)
-            self._bar.close()
-            for job in self._jobs:
-                job.slide.close()
-        self._result.seconds = time.perf_counter() - self._started
-        self._result.reading_share = self._reading_seconds / (self._working_seconds or 1)
-
-    def _start(self, name: str, path: Path) -> None:
-        slide = None
-        try:
-            slide = open_slide(path)
-            self._jobs.append(self._submit(name, slide))
-        except InputError as error:
-            if slide is not None:
-                slide.close()
-            self._result.failures.append(error.as_failure())
-            self._bar.total -= 1
-
-    def _submit(self, name: str, slide: Slide) -> _Job:
-        tiler = self._extractor.tiler
-        mask = tiler.mask_for(name)
-        source = Source.of(slide.path, tiler.settings.slide_mpp, mask)
-        tiling = tile_slide(slide, tiler.settings, mask)
-        recipe = self._extractor.recipe(self._runtime.width, scale_known=tiling.slide_mpp is not None)
-        if self._required:
-            recipe.require(self._required, str(slide.path))
-        if self._on_tiled:
-            self._on_tiled(name, tiling)
-        if not (tiling.tissue.any() if tiler.whole_image_only else len(tiling.coords)):
-            raise why_no_tiles(slide, tiling)
-        size = self._runtime.batch_size
-        if self._is_alone:  # no other slide would keep the idle threads busy
-            size = max(min(size, len(tiling.coords) // self._runtime.concurrency), 1)
-        reads: list[Callable[[], Pixels]] = [
-            partial(tiling.read, slide, slice(start, start + size)) for start in range(0, len(tiling.coords), size)
-        ]
-        whole = [lambda: slide.read(slide.bounds, (tiling.tile_px, tiling.tile_px))[None]]
-        if tiler.whole_image_only:
-            tiling, reads = as_one_tile(slide, tiling), [*whole]
-        elif slide.is_plain:
-            reads += whole
-        return _Job(name, slide, tiling, recipe, source, deque(self._pool.submit(self._encode, r) for r in reads))
-
-    def _encode(self, read: Callable[[], Pixels]) -> _Batch:
-        start = time.perf_counter()
-        tiles = read()
-        reading = time.perf_counter() - start
-        return _Batch(self._extractor.encode(tiles), texture_of(tiles), reading, time.perf_counter() - start)
-
-    def _finish_oldest(self) -> None:
-        job, result = self._jobs[0], self._result
-        try:
-            batches = self._collect(job)
-            write_features(result.file(job.name), batches, job.tiling, job.slide.size, job.recipe, job.source)
-        except InputError as error:
-            wait([batch for batch in job.batches if not batch.cancel()])
-            result.failures.append(error.as_failure())
-        else:
-            result.extracted.append(job.name)
-            result.tiles += len(job.tiling.coords)
-        self._bar.n = len(result.extracted)
-        self._bar.total -= job.name not in result.extracted[-1:]
-        self._jobs.popleft().slide.close()
-
-    def _collect(self, job: _Job) -> Iterator[tuple[Floats, Floats]]:
-        share = (1 - 1e-9) / len(job.batches)  # rounding must not carry the bar past its end
-        while job.batches:
-            batch = job.batches[0].result()
-            job.batches.popleft()
-            if not np.isfinite(batch.features).all():
-                raise InputError(job.slide.path, "the encoder gave NaN or infinite values", "Try --precision fp32")
-            self._tiles_seen += len(batch.features)
-            self._reading_seconds += batch.reading_seconds
-            self._working_seconds += batch.seconds
-            rate = self._tiles_seen / (time.perf_counter() - self._started)
-            self._bar.set_postfix_str(f"{rate:.1f} tiles/s", refresh=False)
-            self._bar.update(share)
-            yield batch.features, batch.texture

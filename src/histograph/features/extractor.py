@@ -1,12 +1,12 @@
 """Settling everything that decides a cohort's features, before any are made."""
 
-import copy
 import functools
 import hashlib
 import json
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -22,15 +22,17 @@ from histograph.encoders.runtime import (
     SettledPrecision,
     offered_precisions,
     open_runtime,
+    precisions_here,
     settle_runtime,
 )
 from histograph.errors import HistographError, InputError, UsageError
 from histograph.features.files import read_description
 from histograph.features.recipe import Recipe
 from histograph.options import Precision, RuntimeName
-from histograph.progress import log
+from histograph.parallel.workers import THIS_PROCESS, Portable, Workers
+from histograph.progress import log, seconds_of
+from histograph.slides.isolated import IsolatedSlide
 from histograph.slides.masks import find_mask
-from histograph.slides.opening import open_slide
 from histograph.slides.tiling import TilingSettings, tile_slide
 from histograph.storage import hash_file, write_bytes
 
@@ -55,17 +57,30 @@ class Tiler:
 
 
 @dataclass(frozen=True)
-class Extractor:
+class Extractor(Portable):
     encoder: Encoder
     tiler: Tiler
-    runtime_name: RuntimeName
+    wanted_runtime: RuntimeName
     precision: SettledPrecision
+    """The cohort's."""
     calibration: Path | None = None
+    precision_is_free: bool = False
+    """The user asked for none, so stored features of any floating-point precision will do."""
+
+    @functools.cached_property
+    def runtime_name(self) -> RuntimeName:
+        """Each machine settles its own."""
+        return settle_runtime(self.wanted_runtime, "int8" if self.calibration else "auto")
+
+    @property
+    def precision_here(self) -> SettledPrecision:
+        """A worker that joins late may lack the cohort's half precision. fp32 can stand in for that."""
+        return self.precision if self.precision in offered_precisions(self.runtime_name) else "fp32"
 
     @functools.cached_property
     def runtime(self) -> Runtime:
         """Loaded on first use, so that a rerun with nothing to do never waits for it."""
-        return open_runtime(self.encoder, self.runtime_name, self.precision, self.calibration)
+        return open_runtime(self.encoder, self.runtime_name, self.precision_here, self.calibration)
 
     @functools.cached_property
     def _calibration_hash(self) -> str | None:
@@ -73,13 +88,21 @@ class Extractor:
 
     def with_tiler(self, tiler: Tiler) -> Self:
         """Shares this one's loaded runtime."""
-        other = copy.copy(self)
-        vars(other).update(tiler=tiler, runtime=self.runtime, _calibration_hash=self._calibration_hash)
+        other = replace(self, tiler=tiler)
+        vars(other).update(vars(self), tiler=tiler, runtime=self.runtime, _calibration_hash=self._calibration_hash)
         return other
 
     def encode(self, tiles: Pixels) -> Floats:
         """The mean of the features of each view. Thread-safe once `runtime` is loaded."""
         return np.mean([self.runtime.encode(view(tiles, number)) for number in range(self.tiler.views)], axis=0)
+
+    def seconds_a_tile(self) -> float:
+        """Of encoding, timed on noise with all threads busy."""
+        rng, runtime, side = np.random.default_rng(0), self.runtime, self.tiler.settings.tile_px
+        shape = (runtime.concurrency, max(runtime.batch_size // 2, 1), side, side, 3)
+        with ThreadPoolExecutor(runtime.concurrency) as pool:
+            seconds = seconds_of(lambda: list(pool.map(self.encode, rng.integers(256, size=shape, dtype=np.uint8))))
+        return seconds / (shape[0] * shape[1])
 
     def recipe(self, width: int, scale_known: bool) -> Recipe:
         encoder, settings = self.encoder, self.tiler.settings
@@ -125,8 +148,13 @@ def settle_extractor(
     runtime: RuntimeName,
     calibration: Path | None = None,
     following: Recipe | None = None,
+    workers: Workers = THIS_PROCESS,
 ) -> Extractor:
-    """`auto` keeps to the precision of `following`, or else of the features already in `folder`."""
+    """`auto` keeps to the precision of `following`, or else of the features already in `folder`.
+
+    It is otherwise the fastest that all the workers offer.
+    """
+    is_free = precision == "auto"
     earlier = following or _earlier_recipe(folder, encoder)
     if calibration is not None and precision not in ("auto", "int8"):
         raise UsageError(f"--calibration is for int8, not {precision}. Leave one of the two out.")
@@ -135,15 +163,17 @@ def settle_extractor(
         log.info("Keeping to the int8 calibration of the features in %s", folder)
     if calibration is not None:
         precision = "int8"
-    runtime = settle_runtime(runtime, precision)
-    offered = offered_precisions(runtime)
+    offers = workers.ask_each(functools.partial(precisions_here, runtime, precision))
+    offered = [each for each in offers[0] if all(each in offer for offer in offers)]
     wanted = precision if precision != "auto" else earlier.precision if earlier else None
     settled = next((each for each in offered if each == wanted), offered[0])
     if precision not in ("auto", settled):
-        raise UsageError(f"The {runtime} runtime cannot do {precision} here. Choose from {', '.join(offered)}.")
+        raise UsageError(
+            f"--runtime {runtime} cannot do {precision} on every processor in use. Choose from {', '.join(offered)}."
+        )
     if settled == "int8":
         calibration = _keep_calibration(calibration, encoder, tiler, slides, folder)
-    return Extractor(encoder, tiler, runtime, settled, calibration)
+    return Extractor(encoder, tiler, runtime, settled, calibration, is_free)
 
 
 def _earlier_recipe(folder: Path, encoder: Encoder) -> Recipe | None:
@@ -184,7 +214,7 @@ def _sample_tiles(slides: Iterable[tuple[str, Path]], tiler: Tiler) -> Pixels:
     for index in rng.permutation(len(candidates)):
         name, path = candidates[index]
         try:
-            with open_slide(path) as slide:
+            with IsolatedSlide(path) as slide:
                 tiling = tile_slide(slide, tiler.settings, tiler.mask_for(name))
                 tiles += [tiling.read(slide, slice(i, i + 1)) for i in rng.permutation(len(tiling.coords))[:each]]
         except InputError as error:

@@ -1,7 +1,8 @@
 """Histograph's feature file: HDF5 in TRIDENT's layout, with its recipe and source as attributes."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ import numpy as np
 
 from histograph.arrays import Floats
 from histograph.errors import InputError
+from histograph.features.bag import Bag
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
 from histograph.features.texture import TEXTURE_WIDTH
+from histograph.slides.slide import Box
 from histograph.slides.tiling import Tiling
-from histograph.storage import atomic_path
+from histograph.storage import write_bytes
 
 FORMAT_VERSION = 1
 MPP_AT_1X = 10.0
@@ -23,6 +26,14 @@ MPP_AT_1X = 10.0
 
 _VERSION_KEY = "histograph_format_version"
 _SOURCE_PREFIX = "source_"
+
+
+@contextmanager
+def new_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Made in memory, because HDF5 crashes the process when a disk fills under it."""
+    with h5py.File(content := io.BytesIO(), "w") as file:
+        yield file
+    write_bytes(path, content.getbuffer())
 
 
 def write_features(
@@ -33,9 +44,9 @@ def write_features(
     recipe: Recipe,
     source: Source,
 ) -> None:
-    """Write batches of features and texture as they arrive. A row after the last tile is the whole-image vector."""
+    """Batches hold features and texture. A row after the last tile is the whole-image vector."""
     count = len(tiling.coords)
-    with atomic_path(path) as partial, h5py.File(partial, "w") as file:
+    with new_hdf5(path) as file:
         features = file.create_dataset("features", (count, recipe.width), np.float32)
         textures = file.create_dataset("texture", (count, TEXTURE_WIDTH), np.float32)
         row = 0
@@ -47,32 +58,53 @@ def write_features(
                 row += len(batch)
         features.attrs.update(name=path.stem, encoder=recipe.encoder)
         file.create_dataset("coords", data=tiling.coords).attrs.update(
-            name=path.stem,
-            patch_size=tiling.tile_px,
-            patch_size_level0=tiling.tile_level0_px,
-            # Of an unknown scale only the ratio is known.
-            level0_magnification=MPP_AT_1X / tiling.slide_mpp if tiling.slide_mpp else 1.0,
-            target_magnification=MPP_AT_1X / recipe.mpp if recipe.mpp else 1.0,
-            overlap=0,
-            level0_width=slide_size[0],
-            level0_height=slide_size[1],
+            trident_attributes(
+                path.stem, tiling.tile_px, tiling.tile_level0_px, tiling.slide_mpp, recipe.mpp, slide_size
+            )
         )
-        described = {
-            _VERSION_KEY: FORMAT_VERSION,
-            "slide_mpp": tiling.slide_mpp,
-            "bounds": list(tiling.bounds),
-            **asdict(recipe),
-            **{_SOURCE_PREFIX + key: value for key, value in asdict(source).items()},
-        }
-        file.attrs.update({key: value for key, value in described.items() if value is not None})
+        file.attrs.update(own_attributes(recipe, source, tiling.slide_mpp, tiling.bounds))
 
 
-def rewrite_features(original: Path, path: Path, datasets: dict[str, Floats | None]) -> None:
+def trident_attributes(
+    name: str, tile_px: int, tile_level0_px: int, slide_mpp: float | None, mpp: float | None, size: tuple[int, int]
+) -> dict[str, Any]:
+    """Of `coords`. Of an unknown scale only the ratio is known, so both magnifications are 1."""
+    return {
+        "name": name,
+        "patch_size": tile_px,
+        "patch_size_level0": tile_level0_px,
+        "level0_magnification": MPP_AT_1X / slide_mpp if slide_mpp else 1.0,
+        "target_magnification": MPP_AT_1X / mpp if mpp else 1.0,
+        "overlap": 0,
+        "level0_width": size[0],
+        "level0_height": size[1],
+    }
+
+
+def own_attributes(recipe: Recipe, source: Source, slide_mpp: float | None, bounds: Box) -> dict[str, Any]:
+    described = {
+        _VERSION_KEY: FORMAT_VERSION,
+        "slide_mpp": slide_mpp,
+        "bounds": list(bounds),
+        **asdict(recipe),
+        **{_SOURCE_PREFIX + key: value for key, value in asdict(source).items()},
+    }
+    return {key: value for key, value in described.items() if value is not None}
+
+
+def rewrite_features(original: Bag, path: Path, datasets: dict[str, Floats | None]) -> None:
     """Write other values under the description of `original`, which may be another tool's file or a bare array."""
-    with atomic_path(path) as partial, h5py.File(partial, "w") as file:
+    with new_hdf5(path) as file:
         file.update({name: values for name, values in datasets.items() if values is not None})
-        if h5py.is_hdf5(original):
-            with h5py.File(original, "r") as described:
+        if "coords" in file and not original.tile_size_is_guessed:
+            file["coords"].attrs["patch_size_level0"] = original.tile_level0_px
+        if h5py.is_hdf5(original.path):
+            with h5py.File(original.path, "r") as described:
+                if "feats" in described:  # STAMP's layout, in µm
+                    file.move("features", "feats")
+                    if "coords" in file and (unit := original.slide_mpp or 1):
+                        file["coords"][:] *= unit
+                        file.attrs["tile_size_um"] = unit * (original.tile_level0_px or 1)
                 for name in {"/", *file} & {"/", *described}:
                     file[name].attrs.update(described[name].attrs)
 

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from histograph.encoders.table import ENCODERS
-from histograph.errors import InputError, name_a_few
+from histograph.errors import InputError, UsageError, name_a_few
+
+OTHER_TOOLS = ("trident:", "stamp:")
+"""Their encoders' names get these prefixes, since they are not ours: TRIDENT's ctranspath is CHIEF's."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,12 @@ class Declaration:
 
     encoder: str | None = None
     mpp: float | None = None
+    slide_mpp: float | None = None
+
+    def __post_init__(self) -> None:
+        for option, value in (("--mpp", self.mpp), ("--slide-mpp", self.slide_mpp)):
+            if value is not None and not 0.01 <= value <= 100:
+                raise UsageError(f"{option} is {value}. Give a value from 0.01 to 100.")
 
     def complete(self, recipe: Recipe) -> Recipe:
         name = self.encoder and (self.encoder.lower() if self.encoder.lower() in ENCODERS else self.encoder)

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from histograph.errors import InputError
+from histograph.errors import InputError, require_utf8
 from histograph.slides.opening import slide_files
 from histograph.storage import hash_file, hash_values
 
@@ -26,6 +26,7 @@ class Source:
         mask: Path | None = None,
         known: "Source | None" = None,
     ) -> "Source":
+        require_utf8(str(path.absolute()), path)
         try:
             stamp, place = stamp_of(path), path.absolute()
             content = (

@@ -1,7 +1,9 @@
 """A labelled cohort, ready to train on."""
 
+import hashlib
 import tempfile
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +11,15 @@ import numpy as np
 from histograph.arrays import Integers
 from histograph.cohort.classes import Classes
 from histograph.cohort.labels import Case
-from histograph.cohort.names import patient_keys
 from histograph.cohort.splits import group_by_shared_keys
 from histograph.encoders.hardened import HardenedOn
 from histograph.errors import Failure, HistographError, InputError
+from histograph.features.duplicates import likely_duplicates
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration, Recipe, shared_recipe
 from histograph.grading.batch import Sample
 from histograph.progress import progress_bar
-from histograph.storage import hash_values
+from histograph.storage import hash_values, writing
 
 
 @dataclass(frozen=True)
@@ -41,27 +43,37 @@ class Dataset:
     def samples(self) -> list[Sample]:
         return [slide.sample for slide in self.slides]
 
-    @property
+    @cached_property
     def labels(self) -> Integers:
         index = {label: self.classes.index(label) for label in {slide.case.label for slide in self.slides}}
         return np.array([index[slide.case.label] for slide in self.slides], np.int64)
 
-    @property
+    @cached_property
+    def likely_duplicates(self) -> list[tuple[int, int]]:
+        means = np.empty((len(self.slides), self.recipe.width), np.float32)
+        for mean, sample in zip(means, self.samples, strict=True):
+            mean[:] = sample.x.mean(dim=0)
+        return likely_duplicates(means)
+
+    @cached_property
     def groups(self) -> Integers:
-        """Slides of one patient, and copies of one slide, share a number."""
-        return group_by_shared_keys(
-            [slide.fingerprints + patient_keys(slide.id, slide.case.patient) for slide in self.slides]
-        )
+        """Slides of one patient share a number, as do copies and duplicates of one slide."""
+        keys = [[*slide.fingerprints, *slide.case.keys(slide.id)] for slide in self.slides]
+        for pair in self.likely_duplicates:
+            for slide in pair:
+                keys[slide].append(pair)
+        return group_by_shared_keys(keys)
 
     @property
     def identity(self) -> str:
         """Changes with anything that training reads."""
-        extras = [
-            [None if part is None else hash_values(part.tolist()) for part in (sample.coords, sample.whole_image)]
-            for sample in self.samples
-        ]
+        extras = hashlib.sha256()
+        for sample in self.samples:
+            for part in (sample.coords, sample.whole_image):
+                extras.update(b"-" if part is None else np.asarray(part).tobytes())
         fingerprints = [slide.fingerprints for slide in self.slides]
-        return hash_values(fingerprints, extras, self.labels.tolist(), self.groups.tolist(), repr(self.classes))
+        labelling = self.labels.tolist(), self.groups.tolist(), repr(self.classes)
+        return hash_values(fingerprints, extras.hexdigest(), *labelling)
 
 
 def load_slides(
@@ -69,14 +81,18 @@ def load_slides(
 ) -> tuple[list[LoadedSlide], Recipe, list[Failure]]:
     """Read each case's features into one mapped file in `scratch`, so a cohort need not fit in memory."""
     bags, failures, recipes = [], [], {}
-    with tempfile.TemporaryFile(dir=scratch) as packed, progress_bar("Reading", len(cases), "slides") as bar:
+    with (
+        writing(scratch),
+        tempfile.TemporaryFile(dir=scratch) as packed,
+        progress_bar("Reading", len(cases), "slides") as bar,
+    ):
         for name in cases:
             try:
                 bag = read_bag(files[name], declared)
             except InputError as error:
                 failures.append(error.as_failure())
             else:
-                packed.write(bag.features.tobytes())
+                packed.write(np.ascontiguousarray(bag.features).data)
                 recipes[str(bag.path)] = bag.recipe
                 bags.append((replace(bag, features=np.empty(0)), len(bag.features), bag.fingerprints))
             bar.update()

@@ -50,12 +50,20 @@ class Fitter:
     def is_ordinal(self) -> bool:
         return self.settings.ordinal and self.classes.are_grades
 
-    def fit(self, seen: Integers, seed: tuple[int, ...], checkpoint: Path, on_epoch: Callable[[], object]) -> Fitted:
+    def fit(
+        self,
+        seen: Integers,
+        seed: tuple[int, ...],
+        checkpoint: Path,
+        on_epoch: Callable[[], object],
+        validation: Integers | None = None,
+    ) -> Fitted:
         """Train on the slides `seen`, or pick up from what an earlier run left at `checkpoint`."""
         done = checkpoint.with_suffix(".done")
         if not done.exists():
+            validates = self._validation_part(seen, seed) if validation is None else np.isin(seen, validation)
             with torch.random.fork_rng(devices=[]):
-                fitted = self._fit(seen, seed, checkpoint, on_epoch)
+                fitted = self._fit(seen, validates, seed, checkpoint, on_epoch)
             notes = {
                 "curve": json.dumps(vars(fitted.curve)),
                 "rule": json.dumps(fitted.rule and vars(fitted.rule)),
@@ -68,9 +76,10 @@ class Fitter:
             Curve(**json.loads(notes["curve"])),
         )
 
-    def _fit(self, seen: Integers, seed: tuple[int, ...], checkpoint: Path, on_epoch: Callable[[], object]) -> Fitted:
+    def _fit(
+        self, seen: Integers, validates: Mask, seed: tuple[int, ...], checkpoint: Path, on_epoch: Callable[[], object]
+    ) -> Fitted:
         samples, labels, settings, count = self.samples, self.labels, self.settings, len(self.classes.names)
-        validates = self._validation_part(seen, seed)
         task = Task(samples, labels, seen[~validates], seen[validates], self.is_ordinal, seed, self.adversary)
         seed_torch(*seed, 0)
         member = Member(samples[0].x.shape[1], count, settings)

@@ -10,6 +10,7 @@ from histograph.arrays import Floats, Integers
 from histograph.grading.crossvalidation import hold_out_each
 from histograph.grading.decision import decide
 from histograph.grading.fitting import Fitter
+from histograph.grading.folds import Fold, folds_by_part
 from histograph.grading.metrics import Metrics, measure
 from histograph.progress import log
 
@@ -47,7 +48,7 @@ def measure_by_site(
 def study_sites(
     fitter: Fitter,
     sites: Sequence[str],
-    fold_of: Integers,
+    folds: Sequence[Fold],
     predictions: Integers,
     probabilities: Floats,
     seed: int,
@@ -60,11 +61,12 @@ def study_sites(
         if len(set(groups) - set(groups[site_of == number])) < 2:
             log.warning("Site %s is not left out: fewer than two patients would remain to train on", name)
             part_of[site_of == number] = -1
-    unseen = hold_out_each(fitter, part_of, seed, folder, "site")
-    graded = part_of >= 0
+    unseen = hold_out_each(fitter, folds_by_part(part_of, groups), seed, folder, "site")
+    graded, tested = part_of >= 0, predictions >= 0
+    guessed, shares = _from_site_alone(fitter, site_of, folds)
     return SiteReport(
         measure_by_site(sites, labels, predictions, probabilities, groups, ordered),
-        measure(labels, *_from_site_alone(fitter, site_of, fold_of), groups, ordered),
+        measure(labels[tested], guessed[tested], shares[tested], groups[tested], ordered),
         measure(labels[graded], unseen.predictions[graded], unseen.probabilities[graded], groups[graded], ordered)
         if graded.any()
         else None,
@@ -72,16 +74,16 @@ def study_sites(
     )
 
 
-def _from_site_alone(fitter: Fitter, site_of: Integers, fold_of: Integers) -> tuple[Integers, Floats]:
+def _from_site_alone(fitter: Fitter, site_of: Integers, folds: Sequence[Fold]) -> tuple[Integers, Floats]:
     """Each site's class shares in the other folds, decided by the same kind of rule as the model's."""
     labels, classes = fitter.labels, len(fitter.classes.names)
     predictions, probabilities = np.empty(len(labels), int), np.empty((len(labels), classes))
-    for fold in np.unique(fold_of):
-        seen = fold_of != fold
+    for fold in folds:
+        seen, tested = fold.seen, fold.tested
         counts = np.zeros((site_of.max() + 1, classes))
         np.add.at(counts, (site_of[seen], labels[seen]), 1)
-        counts += counts.sum(axis=0) / seen.sum()  # one slide's worth of the whole cohort, for rare sites
+        counts += counts.sum(axis=0) / len(seen)  # one slide's worth of the whole cohort, for rare sites
         shares = (counts / counts.sum(axis=1, keepdims=True))[site_of]
-        rule = fitter.grade_rule(shares[seen], np.flatnonzero(seen))
-        probabilities[~seen], predictions[~seen] = shares[~seen], decide(shares[~seen], rule)
+        rule = fitter.grade_rule(shares[seen], seen)
+        probabilities[tested], predictions[tested] = shares[tested], decide(shares[tested], rule)
     return predictions, probabilities

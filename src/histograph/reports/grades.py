@@ -76,7 +76,8 @@ def tile_scores(evidence: Evidence, classes: Classes) -> dict[str, Floats]:
 
 def write_tile_scores(path: Path, bag: Bag, evidence: Evidence, classes: Classes) -> None:
     """One row a tile, in the feature file's order."""
-    places = {} if bag.coords is None else {"x": bag.coords[:, 0], "y": bag.coords[:, 1]}
+    axes = ("x_um", "y_um") if bag.in_microns else ("x", "y")
+    places = {} if bag.coords is None else dict(zip(axes, bag.coords.T, strict=True))
     columns = places | tile_scores(evidence, classes)
     write_csv(path, list(columns), np.stack(list(columns.values()), axis=1).astype(float).round(6).tolist())
 

@@ -94,6 +94,9 @@ class Editor:
                 raise InputError(
                     annotations, "has no annotation with a class", "Classify them in QuPath and export again"
                 )
+            if all(part.boxes is None for part in parts):
+                cause = f"cannot be placed: {entry.id} has no tile positions in pixels"
+                raise InputError(annotations, cause, "Give features with coords and, for STAMP's, --slide-mpp")
             entry = replace(entry, annotations_sha256=hash_file(annotations))
             parts = [annotate(part, outlines, entry.bounds) for part in parts]
         whole = "region" if entry.is_image else "slide"

@@ -56,7 +56,7 @@ class VectorIndex:
             try:
                 faiss.write_index(self._index, str(partial))
             except RuntimeError as error:
-                raise OSError(f"{path} cannot be written") from error
+                raise OSError(str(error).rpartition("failed: ")[2]) from error
 
     @property
     def is_exact(self) -> bool:

@@ -57,15 +57,19 @@ def items_of(bag: Bag) -> list[Items]:
     found = [Items("region" if is_image(bag) else "slide", describe(bag)[None], extent)]
     if not is_image(bag) or bag.whole_image is not None:
         found.append(Items("tile", bag.features[:, None], boxes))
-    if not is_image(bag) and boxes is not None:
-        found.append(_regions(bag.features, boxes))
+    if not is_image(bag) and bag.coords is not None:
+        regions = _regions(bag.features, _boxes(bag.coords, bag.tile_level0_px))
+        found.append(replace(regions, boxes=None) if bag.in_microns else regions)
     return found
 
 
 def tile_boxes(bag: Bag) -> Integers | None:
-    if bag.coords is None:
-        return None
-    return np.rint(np.hstack([bag.coords, np.full_like(bag.coords, bag.tile_level0_px or 1)])).astype(np.int64)
+    """In level-0 pixels, where those are known."""
+    return None if bag.coords is None or bag.in_microns else _boxes(bag.coords, bag.tile_level0_px)
+
+
+def _boxes(coords: Floats, side: float | None) -> Integers:
+    return np.rint(np.hstack([coords, np.full_like(coords, side or 1)])).astype(np.int64)
 
 
 def _regions(features: Floats, boxes: Integers) -> Items:

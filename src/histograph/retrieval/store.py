@@ -20,6 +20,7 @@ from histograph.features.recipe import Recipe
 from histograph.features.source import Source
 from histograph.retrieval.items import LEVELS, ItemLevel, Items, stack_descriptors
 from histograph.slides.slide import Box
+from histograph.storage import not_written
 
 FORMAT_VERSION = 1
 RECORD_FILE = "archive.sqlite"
@@ -97,9 +98,6 @@ class Store:
 
     def cases(self) -> Iterator[StoredCase]:
         return self._cases("1")
-
-    def count_cases(self) -> int:
-        return self._sql("SELECT count(*) FROM cases").fetchone()[0]
 
     def case(self, number: int) -> StoredCase:
         return next(self._cases("number = ?", number))
@@ -220,4 +218,6 @@ def open_store(folder: Path, write: bool = False) -> Iterator[Store]:
             yield Store(folder, connection)
             connection.execute("COMMIT")
     except sqlite3.DatabaseError as error:
+        if write and error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            raise not_written(path, error) from error
         raise InputError(path, f"cannot be used ({error})", "Check the disk, or restore it from a copy") from error

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from histograph import options
 from histograph.arrays import Floats, Integers
 from histograph.errors import UsageError
-from histograph.features.reading import usual_stride
+from histograph.features.other_tools import usual_stride
 from histograph.grading.batch import Sample
 from histograph.graphs.tile_graph import TileGraph
 

@@ -1,14 +1,12 @@
 """Roughly how long attacks and training will take, from a few timed calls on this machine."""
 
-import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from histograph.progress import log
+from histograph.progress import log, seconds_of, spelt_duration
 from histograph.robustness.attacks.table import EPSILON
 from histograph.robustness.budgets import Effort
 from histograph.robustness.trials import Trial
@@ -17,14 +15,6 @@ from histograph.robustness.workshop import TRANSFER_PX, Workshop
 _PASSES_A_STEP = 3.5  # encoding, then encoding again with the gradient
 _HANDLING_SECONDS = 0.01  # reading, changing and storing one tile
 _TILES_A_QUERY = 0.15
-
-
-def seconds_of(call: Callable[[], object]) -> float:
-    """Of the second call: the first pays for loading."""
-    call()
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 @dataclass
@@ -52,14 +42,7 @@ class Forecast:
 
     @cached_property
     def _seconds_a_tile(self) -> float:
-        extractor, rng = self.workshop.extractor, np.random.default_rng(0)
-        count, side = extractor.runtime.concurrency, extractor.tiler.settings.tile_px
-        with ThreadPoolExecutor(count) as pool:
-            shape = (count, 1, side, side, 3)
-            seconds = seconds_of(
-                lambda: list(pool.map(extractor.encode, rng.integers(256, size=shape, dtype=np.uint8)))
-            )
-        return seconds / count + _HANDLING_SECONDS
+        return self.workshop.extractor.seconds_a_tile() + _HANDLING_SECONDS
 
     @cached_property
     def _seconds_a_transfer(self) -> float:
@@ -68,13 +51,6 @@ class Forecast:
 
 
 def announce(work: str, least: float, most: float, because: str) -> None:
-    shortest, longest = _spelt(least), _spelt(most)
+    shortest, longest = spelt_duration(least), spelt_duration(most)
     span = shortest if shortest == longest else f"{shortest} to {longest}, {because}"
     log.info("%s should take about %s. If interrupted, the same command carries on.", work, span)
-
-
-def _spelt(seconds: float) -> str:
-    unit, size = next(
-        (u, s) for u, s in (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 0)) if seconds >= 2 * s
-    )
-    return f"{max(round(seconds / (size or 1)), 2)} {unit}"

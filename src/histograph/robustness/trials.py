@@ -8,7 +8,7 @@ from typing import get_args
 from histograph.cohort.classes import Classes
 from histograph.errors import UsageError
 from histograph.options import Budget, Knowledge, Stage, require_choice
-from histograph.robustness.attacks.table import ATTACKS, EPSILON, Attack
+from histograph.robustness.attacks.table import ATTACKS, EPSILON, Attack, find_attack
 from histograph.robustness.budgets import count_of
 from histograph.robustness.victims import target_classes
 
@@ -108,12 +108,6 @@ def read_budget(budget: Budget) -> float:
         )
     except (ValueError, ArithmeticError):
         raise UsageError(f"The budget {text!r} is not a number. Write it as 2/255, 0.1 or 5%.") from None
-
-
-def find_attack(name: str) -> Attack:
-    if name not in ATTACKS:
-        raise UsageError(f"There is no attack called {name!r}. Choose from {', '.join(ATTACKS)}.")
-    return ATTACKS[name]
 
 
 def read_trials(written: str, usual: Mapping[str, Iterable[float]] | None = None) -> list[Trial]:

@@ -20,6 +20,7 @@ class ImageSlide(Slide):
     def __init__(self, path: Path) -> None:
         self.path = path
         with open_image(path) as image:
+            self.kind = f"plain {image.format}"
             dots_x, dots_y = (float(dots) for dots in image.info.get("dpi", (0, 0)))
             self._image = _as_rgb(ImageOps.exif_transpose(image))
         self.size = self._image.size

@@ -8,6 +8,7 @@ from PIL import Image
 
 from histograph.arrays import Mask
 from histograph.errors import InputError
+from histograph.parallel.guard import guarded
 from histograph.slides.image_slide import open_image
 from histograph.slides.outlines import OUTLINE_SUFFIXES, fill_outlines, read_outlines
 from histograph.slides.slide import Box, Slide
@@ -48,7 +49,7 @@ def read_mask(path: Path, slide: Slide, shape: tuple[int, int]) -> Mask:
 
 def _fit_picture(path: Path, slide: Slide, size: tuple[int, int]) -> Image.Image:
     """Any value but zero is tissue, so label masks work. The picture spans the slide or its scanned part."""
-    inside = _nonzero(path, size)
+    inside = guarded(_nonzero, path, size)
     for x, y, width, height in (Box(0, 0, *slide.size), slide.scanned):
         scale_x, scale_y = inside.width / width, inside.height / height
         if abs(scale_x - scale_y) <= 0.02 * scale_x + 1 / min(width, height):

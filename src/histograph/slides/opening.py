@@ -10,6 +10,7 @@ import openslide
 import tifffile
 
 from histograph.errors import InputError
+from histograph.parallel.guard import guarded
 from histograph.slides.image_slide import ImageSlide
 from histograph.slides.openslide_slide import OpenSlideSlide
 from histograph.slides.slide import Slide, damaged
@@ -76,6 +77,14 @@ def _dicom_series(folder: Path) -> list[list[Path]]:
 def _group_by_series(files: tuple[tuple[Path, int], ...]) -> list[list[Path]]:
     series = defaultdict(list)
     for file, _ in files:
-        with suppress(openslide.OpenSlideError), openslide.OpenSlide(file) as slide:
-            series[slide.properties.get("dicom.SeriesInstanceUID", file.name)].append(file)
+        with suppress(InputError):  # the file then stands alone, and fails when it is read
+            series[guarded(_series_of, file)].append(file)
     return list(series.values())
+
+
+def _series_of(file: Path) -> str:
+    try:
+        with openslide.OpenSlide(file) as slide:
+            return slide.properties.get("dicom.SeriesInstanceUID", file.name)
+    except openslide.OpenSlideError as error:
+        raise damaged(file, error) from error

@@ -15,6 +15,7 @@ class OpenSlideSlide(Slide):
         self.path = path
         self._handle = openslide.OpenSlide(path)
         self.properties = dict(self._handle.properties)
+        self.kind = self.properties["openslide.vendor"]
         self.size = self._handle.dimensions
         self.downsamples, self.level_sizes = self._handle.level_downsamples, self._handle.level_dimensions
         self.bounds = Box(

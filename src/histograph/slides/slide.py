@@ -29,6 +29,8 @@ class Slide(ABC):
     """A slide or a plain image. Reading is safe from several threads."""
 
     path: Path
+    kind: str
+    """The file format, for people."""
     size: tuple[int, int]
     """Width and height at level 0."""
     bounds: Box

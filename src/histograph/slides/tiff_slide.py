@@ -20,6 +20,8 @@ _SEGMENT_LIMIT_PX = 200_000_000
 
 
 class OmeTiffSlide(Slide):
+    kind = "OME-TIFF"
+
     """The largest image in the file; the others are labels and overviews."""
 
     def __init__(self, path: Path) -> None:

@@ -13,6 +13,7 @@ from histograph.discovery import is_feature_file, slide_id
 from histograph.errors import Failure, InputError, UsageError, name_a_few
 from histograph.features.bag import Bag
 from histograph.features.extractor import copy_calibration
+from histograph.features.reading import require_one_recipe
 from histograph.features.recipe import Declaration, Recipe
 from histograph.features.source import Source
 from histograph.options import Inputs, Precision, RuntimeName, StrPath
@@ -66,7 +67,7 @@ def index_add(
     archive: StrPath,
     inputs: Inputs,
     *,
-    labels: StrPath | None = None,
+    labels: Inputs | None = None,
     label_column: str | None = None,
     patient_column: str | None = None,
     annotations: StrPath | None = None,
@@ -99,13 +100,15 @@ def index_add(
     folder = Path(archive)
     _check_method(method)
     files, failures = gather(inputs, class_folders=labels is None)
-    table = read_labels(Path(labels), label_column, patient_column, None, files) if labels is not None else None
+    table = read_labels(labels, label_column, patient_column, None, files) if labels is not None else None
     outlines = _match_annotations(Path(annotations), list(files)) if annotations is not None else {}
     result = Changes(folder, failures=failures)
     asked = {"mpp": mpp, "tile_px": tile, "views": views, "whole_image_only": whole_image_only}
 
     with edit_archive(folder) as editor:
         stored = editor.store.recipe
+        if stored is None:  # or the first file would set the recipe, even if it is the odd one
+            require_one_recipe(filter(is_feature_file, files.values()), Declaration(encoder, mpp))
         for name, value in asked.items():
             if stored and value is not None and getattr(stored, name) not in (None, value):
                 raise UsageError(f"{folder} has {name} {getattr(stored, name)}, not {value}. Leave that option out.")

@@ -3,19 +3,20 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from histograph.discovery import is_feature_file
 from histograph.errors import Failure, HistographError, InputError, UsageError, name_a_few
 from histograph.grading.grader import Grader
+from histograph.options import Scheduler
 from histograph.robustness.budgets import Effort, Spread
 from histograph.robustness.judge import Judge, Subject
 from histograph.robustness.surrogate import Surrogate
 from histograph.robustness.workshop import Workshop
 from histograph.storage import exclusive_folder, scratch_folder
-from histograph.workflows.inputs import RecipeFollower
+from histograph.workflows.inputs import RecipeFollower, workers_for
 
 T = TypeVar("T")
 
@@ -30,10 +31,7 @@ class Arena:
     failed: set[str] = field(default_factory=set)
 
     def subject(self, name: str, label: int | None) -> Subject:
-        given = self.inputs[name]
-        return Subject(
-            self.follower.read(name, self.features[name], given), None if is_feature_file(given) else given, label
-        )
+        return read_subject(self.follower, name, self.features[name], self.inputs[name], label)
 
     def each(self, use: Callable[[Subject], T], labels: Mapping[str, int | None]) -> Iterator[tuple[str, T]]:
         """`use` on each slide that `labels` names. One bad slide does not stop the rest."""
@@ -41,10 +39,18 @@ class Arena:
             try:
                 yield name, use(self.subject(name, labels[name]))
             except InputError as error:
-                self.failures.append(error.as_failure())
-                self.failed.add(name)
+                self.fail(name, error)
+
+    def fail(self, name: str, error: InputError) -> None:
+        self.failures.append(error.as_failure())
+        self.failed.add(name)
         if len(self.failed) == len(self.features):
             raise HistographError(f"None of the slides can be used. The first: {self.failures[0]}")
+
+    def surrogate(
+        self, label_of: Callable[[Subject], int], labels: Mapping[str, int | None], classes: int
+    ) -> Surrogate:
+        return Surrogate.train((pair for _, pair in self.each(lambda s: (s.sample, label_of(s)), labels)), classes)
 
     def judge(
         self,
@@ -55,20 +61,28 @@ class Arena:
         classes: int,
     ) -> Judge:
         """Its surrogate is trained, when first needed, on the slides that `labels` names."""
+        return Judge(self.workshop, effort, spread, functools.cache(lambda: self.surrogate(label_of, labels, classes)))
 
-        @functools.cache
-        def surrogate() -> Surrogate:
-            return Surrogate.train((pair for _, pair in self.each(lambda s: (s.sample, label_of(s)), labels)), classes)
 
-        return Judge(self.workshop, effort, spread, surrogate)
+def read_subject(follower: RecipeFollower, name: str, features: Path, given: Path, label: int | None) -> Subject:
+    return Subject(follower.read(name, features, given), None if is_feature_file(given) else given, label)
 
 
 @contextmanager
 def open_arena(
-    follower: RecipeFollower, inputs: dict[str, Path], failures: list[Failure], folder: Path
+    follower: RecipeFollower,
+    inputs: dict[str, Path],
+    failures: list[Failure],
+    folder: Path,
+    scheduler: Scheduler | None = None,
 ) -> Iterator[Arena]:
     """Clean features are kept in `folder/features`. Attacked slides are written beside them, and then removed."""
-    with exclusive_folder(folder), scratch_folder(folder) as scratch:
+    with (
+        exclusive_folder(folder),
+        scratch_folder(folder) as scratch,
+        workers_for(inputs, folder, scheduler, follower.runtime, follower.precision) as workers,
+    ):
+        follower = replace(follower, workers=workers)
         features, failed = follower.feature_files(inputs, folder / "features")
         if not features:
             raise HistographError(f"None of the slides can be used. The first: {[*failures, *failed][0]}")

@@ -81,6 +81,6 @@ def _keep(subject: Subject, tampered: Tampered, trial: Trial, folder: Path) -> N
     else:
         arrays = {"features": sample.x, "whole_image": sample.whole_image, "texture": sample.texture}
         datasets = {name: values.numpy() for name, values in arrays.items() if values is not None}
-        rewrite_features(subject.bag.path, kept := place / f"{name}.h5", datasets | {"coords": sample.coords})
+        rewrite_features(subject.bag, kept := place / f"{name}.h5", datasets | {"coords": sample.coords})
     for suffix in {".tiff", ".png", ".csv", ".h5"} - {kept.suffix}:
         (place / f"{name}{suffix}").unlink(missing_ok=True)

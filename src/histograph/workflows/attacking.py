@@ -73,7 +73,7 @@ def attack(
     tiles: int | None = None,
     seed: int = 0,
     k: int = options.HITS,
-    labels: StrPath | None = None,
+    labels: Inputs | None = None,
     label_column: str | None = None,
     patient_column: str | None = None,
     slide_mpp: float | None = None,
@@ -125,7 +125,7 @@ def attack(
             if stage != "evasion" or trial.attack.unit.surface != "pixels":
                 raise UsageError("A search is attacked through the pixels of its query. Use evasion, with pgd for one.")
             searcher = Searcher(held.enter_context(open_store(home)), k)
-            table = read_labels(Path(labels), label_column, patient_column, None, files) if labels else None
+            table = read_labels(labels, label_column, patient_column, None, files) if labels else None
             recipe, aim = searcher.recipe, archive_target(searcher, files, table)
         else:
             if stage == "poisoning" and labels is None:

@@ -1,6 +1,7 @@
 """`audit`."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,25 +16,26 @@ from histograph.cohort.splits import group_by_shared_keys
 from histograph.discovery import generated_folder
 from histograph.errors import Failure, InputError
 from histograph.features.recipe import Declaration
-from histograph.grading.grader import CARD_FILE, Grader
+from histograph.grading.grader import Grader
 from histograph.grading.overlap import TrainingSet
-from histograph.options import Budget, Inputs, RuntimeName, StrPath, listed
-from histograph.progress import log, progress_bar
+from histograph.grading.stored import StoredGrader
+from histograph.options import Budget, Inputs, RuntimeName, Scheduler, StrPath, listed
+from histograph.progress import log, progress_bar, seconds_of
 from histograph.reports.audits import write_audit
 from histograph.reports.pages import Exhibit
-from histograph.reports.tampering import draw_tampering
 from histograph.robustness.auditing import Logbook, is_unbounded, plan_audit
 from histograph.robustness.budgets import Effort
 from histograph.robustness.findings import Check, Findings, Row
-from histograph.robustness.forecast import Forecast, announce, seconds_of
-from histograph.robustness.judge import Outcome, Subject, Tampered
+from histograph.robustness.forecast import Forecast, announce
+from histograph.robustness.judge import Outcome, Subject
 from histograph.robustness.trials import Openings, Trial, read_budget
 from histograph.robustness.victims import GraderVictim, verdict_of
-from histograph.storage import hash_file, hash_values, write_bytes
-from histograph.workflows.arena import Arena, has_pixels, open_arena, spread_of
+from histograph.storage import hash_values
+from histograph.workflows.arena import Arena, has_pixels, open_arena
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import RecipeFollower
 from histograph.workflows.labelled import cases_to_test, table_for
+from histograph.workflows.slide_audit import Assignment, SlideAudit
 
 _SLIDES_DRAWN = 3
 
@@ -54,7 +56,7 @@ def audit(
     model: StrPath,
     inputs: Inputs,
     *,
-    labels: StrPath,
+    labels: Inputs,
     out: StrPath,
     attack: Sequence[str] = (),
     epsilon: Sequence[Budget] = (),
@@ -71,6 +73,7 @@ def audit(
     runtime: RuntimeName = "auto",
     encoder: str | None = None,
     mpp: float | None = None,
+    scheduler: Scheduler | None = None,
 ) -> Audit:
     """Measure a model under attack, and write `audit.csv`, `worst-cases.csv` and `audit.html` to `out`.
 
@@ -83,11 +86,13 @@ def audit(
         out: The folder for the results.
         attack: In place of all that are possible. Each is `NAME[:TARGET][@BUDGET,...]`, as in `pgd:benign@2/255`.
         epsilon: The budgets of the attacks on pixels.
+        scheduler: As for `extract`.
 
     `steps` to `seed` are those of `attack`, and the rest those of `evaluate`.
     """
     folder, home, effort = Path(out), Path(model), Effort(steps, restarts, queries, tiles, seed)
-    grader = Grader.load(home)
+    stored = StoredGrader.open(home)
+    grader = stored.grader
     files, failures = gather(inputs)
     matching, truth, mislabelled = cases_to_test(
         grader.card, files, table_for(grader.card, files, labels, label_column, patient_column)
@@ -98,26 +103,27 @@ def audit(
     plan_audit(listed(attack), epsilons, openings)  # to refuse a wrong call before any slide is read
     follower = RecipeFollower(grader.card.recipe, home, Declaration(encoder, mpp), slide_mpp, mask, weights, runtime)
 
-    with open_arena(follower, files, failures + mislabelled, folder) as arena:
-        fair = _FairVictims(grader, home, matching.cases)
+    with open_arena(follower, files, failures + mislabelled, folder, scheduler) as arena:
+        fair = _HeldOutFolds(grader, home, matching.cases)
         found = dict(
             arena.each(
-                lambda s: (fair.victim_for(s, str(files[s.bag.id])), s.bag.fingerprints, s.bag.coords is not None),
+                lambda s: (fair.fold_for(s, str(files[s.bag.id])), s.bag.fingerprints, s.bag.coords is not None),
                 truth,
             )
         )
-        victims = {name: victim for name, (victim, _, _) in found.items()}
-        if seen := sum(victim is not fair.whole for victim in victims.values()):  # the safeguards know them all
-            victims = {name: replace(victim, safeguards=None) for name, victim in victims.items()}
+        folds = {name: fold for name, (fold, _, _) in found.items()}
+        seen = sum(fold is not None for fold in folds.values())  # the safeguards know them all, so are left out
         openings = replace(
             openings, safeguards=openings.safeguards and not seen, two_classes=len({truth[n] for n in found}) > 1
         )
         trials = plan_audit(listed(attack), epsilons, openings)
         cohort = hash_values([(name, truth[name], prints) for name, (_, prints, _) in found.items()])
         logbook = Logbook(
-            generated_folder(folder / ".outcomes"), hash_values(hash_file(home / CARD_FILE), bool(seen)), cohort, effort
+            generated_folder(folder / ".outcomes"), hash_values(stored.card_sha256, bool(seen)), cohort, effort
         )
-        outcomes, exhibits = _run(arena, grader, victims, truth, trials, logbook)
+        extractor = arena.workshop.settle() if has_pixels(files) else None
+        work = SlideAudit(stored, not seen, arena.follower, extractor, None, arena.workshop.scratch, trials, logbook)
+        outcomes, exhibits = _run(arena, work, folds, truth)
 
         ids = list(outcomes)
         groups = group_by_shared_keys(
@@ -140,75 +146,72 @@ def audit(
     return Audit(folder, findings.rows, findings.checks, seen, arena.failures)
 
 
-class _FairVictims:
-    """The whole model for a new slide and, for one that it was trained on, the member that held it out."""
+class _HeldOutFolds:
+    """A new slide is graded by the whole model, and one that it was trained on by the member that held it out."""
 
     def __init__(self, grader: Grader, home: Path, cases: dict[str, Case]) -> None:
-        self.whole, self._grader, self._cases = GraderVictim.of(grader), grader, cases
-        self._training, self._fingerprints = (
-            TrainingSet(grader.card.trained_on),
-            set(grader.card.trained_on.fingerprints),
-        )
+        self._cases, self._training = cases, TrainingSet(grader.card.trained_on)
+        self._fingerprints = set(grader.card.trained_on.fingerprints)
         self._fold_of: dict[str, int] = {}
         with suppress(OSError, ValueError, KeyError):
             self._fold_of = json.loads((home / "metrics.json").read_bytes())["split"]["fold_of"]
 
-    def victim_for(self, subject: Subject, source: str) -> GraderVictim:
-        name, fingerprints, card = subject.bag.id, subject.bag.fingerprints, self._grader.card
+    def fold_for(self, subject: Subject, source: str) -> int | None:
+        name, fingerprints = subject.bag.id, subject.bag.fingerprints
         try:
             self._training.refuse_if_seen(source, name, self._cases[name].patient, fingerprints)
         except InputError:
             if name not in self._fold_of or self._fingerprints.isdisjoint(fingerprints):
                 raise
-            return GraderVictim.of_member(self._grader.member(self._fold_of[name]), card.classes, card.rule)
-        return self.whole
+            return self._fold_of[name]
+        return None
 
 
 def _run(
-    arena: Arena,
-    grader: Grader,
-    victims: dict[str, GraderVictim],
-    truth: dict[str, int],
-    trials: list[Trial],
-    logbook: Logbook,
+    arena: Arena, work: SlideAudit, folds: dict[str, int | None], truth: dict[str, int]
 ) -> tuple[dict[str, list[Outcome]], list[Exhibit]]:
-    first = arena.subject(next(iter(victims)), None)
-    forecast = Forecast(
-        arena.workshop, logbook.effort, seconds_of(lambda: verdict_of(victims[first.bag.id], first.sample))
-    )
-    pending = [work for _, work in arena.each(lambda s: (logbook.pending(s, trials), len(s.bag.features)), truth)]
-    if count := sum(len(left) for left, _ in pending):
-        least, most = np.sum([forecast.seconds(*work) for work in pending], axis=0)
-        announce(f"{count} attacks on {len(pending)} slides", least, most, "the longer the better the model holds")
+    trials, workers = work.trials, arena.follower.workers
+    pending = dict(arena.each(lambda s: (work.logbook.pending(s, trials), len(s.bag.features)), truth))
+    if any(trial.attack.uses == "cohort" for left, _ in pending.values() for trial in left):
+        classes = len(work.model.grader.card.classes.names)
+        work = replace(work, surrogate=arena.surrogate(lambda s: truth[s.bag.id], truth, classes))
 
-    names = [*grader.card.classes.names, "no grade"]
-    drawn = list(victims)[len(victims) // (2 * _SLIDES_DRAWN) :: max(len(victims) // _SLIDES_DRAWN, 1)][:_SLIDES_DRAWN]
+    names = list(pending)
+    drawn = names[len(names) // (2 * _SLIDES_DRAWN) :: max(len(names) // _SLIDES_DRAWN, 1)][:_SLIDES_DRAWN]
     nearest_usual = sorted(trials, key=lambda trial: -abs(trial.budget - trial.attack.budget))
-    shown = {trial.name: trial for trial in nearest_usual if not is_unbounded(trial)}.values()
-    pictures: dict[Trial, list[tuple[bool, Path]]] = {trial: [] for trial in trials if trial in shown}
-
-    def attack_slide(subject: Subject) -> list[Outcome]:
-        files = {t: logbook.file(subject, f"-{logbook.key(t)}.png") for t in pictures if subject.bag.id in drawn}
-
-        def draw(trial: Trial, outcome: Outcome, tampered: Tampered) -> None:
-            if trial in files and tampered.changed:
-                grades = names[outcome.before.predicted], names[outcome.after.predicted]
-                write_bytes(files[trial], draw_tampering(subject.sample, tampered, subject.bag.id, *grades))
-            bar.update()
-
-        outcomes = logbook.complete(subject, trials, victims[subject.bag.id], judge, draw)
-        for trial, outcome in zip(trials, outcomes, strict=True):
-            if trial in files and files[trial].exists():
-                pictures[trial].append((outcome.after.predicted != outcome.before.predicted, files[trial]))
-        return outcomes
-
-    judge = arena.judge(logbook.effort, spread_of(grader), lambda s: truth[s.bag.id], truth, len(names) - 1)
-    with judge, progress_bar("Auditing", count, "attacks") as bar:
-        outcomes = dict(arena.each(attack_slide, truth))
+    shown = list({trial.name: trial for trial in nearest_usual if not is_unbounded(trial)}.values())
+    slides = {
+        name: Assignment(
+            name, arena.features[name], arena.inputs[name], truth[name], folds[name], shown * (name in drawn)
+        )
+        for name in names
+    }
+    outcomes, pictures = {}, defaultdict(list)
+    with progress_bar("Auditing", sum(len(left) for left, _ in pending.values()), "attacks") as bar:
+        if not workers.are_elsewhere:
+            work = replace(work, on_trial=bar.update)
+            _announce(work, arena.subject(names[0], None), folds[names[0]], list(pending.values()))
+        for name, result in workers.each(work, slides):
+            if isinstance(result, InputError):
+                arena.fail(name, result)
+                continue
+            outcomes[name], files = result
+            for trial, file in files.items():
+                outcome = outcomes[name][trials.index(trial)]
+                pictures[trial].append((outcome.after.predicted != outcome.before.predicted, file))
+            bar.update(len(pending[name][0]) * workers.are_elsewhere)
     exhibits = [
-        Exhibit(max(found)[1].read_bytes(), f"{t.name} at {t.spelt_budget}") for t, found in pictures.items() if found
+        Exhibit(max(pictures[t])[1].read_bytes(), f"{t.name} at {t.spelt_budget}") for t in trials if t in pictures
     ]
-    return outcomes, exhibits
+    return {name: outcomes[name] for name in names if name in outcomes}, exhibits
+
+
+def _announce(work: SlideAudit, first: Subject, fold: int | None, pending: list[tuple[list[Trial], int]]) -> None:
+    if count := sum(len(left) for left, _ in pending):
+        victim = work.victim(fold)
+        forecast = Forecast(work.workshop, work.logbook.effort, seconds_of(lambda: verdict_of(victim, first.sample)))
+        least, most = np.sum([forecast.seconds(*each) for each in pending], axis=0)
+        announce(f"{count} attacks on {len(pending)} slides", least, most, "the longer the better the model holds")
 
 
 def _notes(slides: int, seen: int, effort: Effort, pixels: bool) -> str:

@@ -17,13 +17,13 @@ from histograph.grading.member import Member
 from histograph.grading.models import NETWORKS
 from histograph.grading.settings import Settings
 from histograph.options import Budget, Contender, Inputs, Precision, Preset, RuntimeName, StrPath, listed
-from histograph.progress import progress_bar
+from histograph.progress import progress_bar, seconds_of
 from histograph.reports.audits import write_comparison
 from histograph.robustness.attacks.table import ATTACKS, EPSILON
 from histograph.robustness.auditing import ATTACKS_VERSION
 from histograph.robustness.budgets import Effort
 from histograph.robustness.comparison import Cell, Experiment, contender_settings, over_seeds
-from histograph.robustness.forecast import Forecast, announce, seconds_of
+from histograph.robustness.forecast import Forecast, announce
 from histograph.robustness.judge import Subject
 from histograph.robustness.retraining import Retrainer
 from histograph.robustness.trials import Openings, Trial, read_budget, read_trials
@@ -48,7 +48,7 @@ class Comparison:
 def compare(
     inputs: Inputs,
     *,
-    labels: StrPath,
+    labels: Inputs,
     out: StrPath,
     model: Sequence[Contender] = options.CONTENDERS,
     attack: Sequence[str] = (),
@@ -61,6 +61,7 @@ def compare(
     patient_column: str | None = None,
     class_order: Sequence[str] | None = None,
     without_benign: bool = False,
+    duplicates: StrPath | None = None,
     encoder: str | None = None,
     weights: StrPath | None = None,
     mpp: float | None = None,
@@ -92,10 +93,10 @@ def compare(
     models: dict[str, Settings] = {name: contender_settings(name, preset, epochs) for name in listed(model)}
     shares = sorted({read_budget(each) for each in listed(share)})
     files, failures = gather(inputs)
-    table = read_labels(Path(labels), label_column, patient_column, None, files)
+    table = read_labels(labels, label_column, patient_column, None, files)
     matching = table.match(files)
     matching.log_leftovers()
-    cases = cases_to_train_on(table, matching, class_order, without_benign)
+    cases = cases_to_train_on(table, matching, class_order, without_benign, duplicates)
     files = {name: files[name] for name in cases}
 
     reads_edges = any(NETWORKS[settings.model].reads_edges for settings in models.values())

@@ -41,7 +41,7 @@ def evaluate(
     model: StrPath,
     inputs: Inputs,
     *,
-    labels: StrPath,
+    labels: Inputs,
     out: StrPath,
     label_column: str | None = None,
     patient_column: str | None = None,

@@ -5,13 +5,13 @@ from pathlib import Path
 from histograph import options
 from histograph.discovery import SLIDE_SUFFIXES
 from histograph.encoders.encoder import find_encoder
-from histograph.features.extraction import Extraction
 from histograph.features.extractor import Tiler, settle_extractor
-from histograph.options import Inputs, Precision, RuntimeName, StrPath
+from histograph.features.pipeline import Extraction
+from histograph.options import Inputs, Precision, RuntimeName, Scheduler, StrPath
 from histograph.slides.tiling import TilingSettings
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
-from histograph.workflows.inputs import extract_with_previews, optional_path
+from histograph.workflows.inputs import extract_with_previews, optional_path, workers_for
 
 
 def extract(
@@ -30,6 +30,7 @@ def extract(
     precision: Precision = "auto",
     calibration: StrPath | None = None,
     runtime: RuntimeName = "auto",
+    scheduler: Scheduler | None = None,
 ) -> Extraction:
     """Cut slides into tiles and write their features to `out/<id>.h5`, with a preview of the tissue.
 
@@ -51,13 +52,16 @@ def extract(
         precision: `auto` keeps to what `out` already holds, and is otherwise the fastest float type.
         calibration: Another cohort's int8 calibration, to get features that match it.
         runtime: `auto` is CUDA or else OpenVINO. `reference` is plain PyTorch in fp32.
+        scheduler: Run on a Dask cluster: its address, its scheduler file, or the cluster itself.
     """
     folder = Path(out)
     tiler = Tiler(TilingSettings(mpp, tile, min_tissue, slide_mpp), optional_path(mask), views, whole_image_only)
     slides, failures = gather(inputs, SLIDE_SUFFIXES)
     found = find_encoder(encoder, optional_path(weights))
-    with exclusive_folder(folder):
-        extractor = settle_extractor(found, tiler, slides, folder, precision, runtime, optional_path(calibration))
-        result = extract_with_previews(slides, folder, extractor)
+    with exclusive_folder(folder), workers_for(slides, folder, scheduler, runtime, precision) as workers:
+        extractor = settle_extractor(
+            found, tiler, slides, folder, precision, runtime, optional_path(calibration), workers=workers
+        )
+        result = extract_with_previews(slides, folder, extractor, workers=workers)
     result.failures[:0] = failures
     return result

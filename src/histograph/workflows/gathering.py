@@ -20,8 +20,12 @@ def gather(
     for file, name in list(names.items()):
         if is_feature_file(file) and name in slides and source_path_of(file) == slides[name]:
             del names[file]  # features kept inside the slide folder are not further slides
+        elif file.parent.name == "pt_files" and file.parent.with_name("h5_files") / f"{name}.h5" in names:
+            del names[file]  # CLAM writes each bag twice, and only one has its positions
     if class_folders:
         counts = Counter(name.casefold() for name in names.values())
         names |= {f: f"{f.absolute().parent.name}_{name}" for f, name in names.items() if counts[name.casefold()] > 1}
     found, clashes = by_id(names)
+    if clashes and not found and all(map(is_feature_file, names)):
+        raise clashes[0].as_error()
     return found, missing + clashes

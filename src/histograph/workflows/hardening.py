@@ -74,7 +74,7 @@ class Hardening:
 def harden(
     inputs: Inputs,
     *,
-    labels: StrPath,
+    labels: Inputs,
     out: StrPath,
     minutes: float = options.HARDENING_MINUTES,
     epsilon: Budget = "2/255",
@@ -86,6 +86,7 @@ def harden(
     patient_column: str | None = None,
     class_order: Sequence[str] | None = None,
     without_benign: bool = False,
+    duplicates: StrPath | None = None,
     weights: StrPath | None = None,
     mpp: float = options.MPP,
     tile: int = options.TILE_PX,
@@ -120,10 +121,10 @@ def harden(
         settle_runtime(runtime, "auto"),
     )
     files, failures = gather(inputs, SLIDE_SUFFIXES)
-    table = read_labels(Path(labels), label_column, patient_column, None, files)
+    table = read_labels(labels, label_column, patient_column, None, files)
     matching = table.match(files)
     matching.log_leftovers()
-    cases = cases_to_train_on(table, matching, class_order, without_benign)
+    cases = cases_to_train_on(table, matching, class_order, without_benign, duplicates)
     base = find_encoder(encoder or (options.ENCODER if runtime == "cuda" else _CPU_ENCODER), optional_path(weights))
     if hardened_on(base.entry.repository, base.weights_hash).slides:
         raise UsageError(
@@ -133,7 +134,7 @@ def harden(
     with exclusive_folder(folder):
         sources = _sources({name: files[name] for name in cases}, tiler, failures)
         described = [
-            (name, cases[name].label, cases[name].patient, s.sha256, s.mask_sha256) for name, s in sources.items()
+            (name, cases[name].label, cases[name].keys(name), s.sha256, s.mask_sha256) for name, s in sources.items()
         ]
         run = hash_values(
             described, class_order, base.identity, str(teacher), asdict(tiler.settings), levels, minutes, seed
@@ -203,7 +204,7 @@ def _sources(files: dict[str, Path], tiler: Tiler, failures: list[Failure]) -> d
 
 
 def _not_held_out(cases: dict[str, Case], sources: dict[str, Source], classes: Classes, seed: int) -> list[str]:
-    groups = group_by_shared_keys([[s.sha256, *patient_keys(name, cases[name].patient)] for name, s in sources.items()])
+    groups = group_by_shared_keys([[s.sha256, *cases[name].keys(name)] for name, s in sources.items()])
     if len(set(groups)) < _HELD_OUT_ONE_IN:
         raise UsageError(f"{len(set(groups))} patients are too few to hold out one in {_HELD_OUT_ONE_IN}. Add slides.")
     if anonymous := sum(cases[name].patient is None for name in sources):

@@ -1,7 +1,9 @@
 """From slides to the features that a model or archive needs, the same way for every command."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,13 +14,17 @@ from histograph.discovery import (
 )
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.hardened import encoder_folder
+from histograph.encoders.runtime import usable_gpus
 from histograph.errors import Failure, InputError
 from histograph.features.bag import Bag
-from histograph.features.extraction import Extraction, extract_slides
+from histograph.features.extraction import extract_slides
 from histograph.features.extractor import Extractor, Tiler, calibration_name, settle_extractor
+from histograph.features.pipeline import Extraction
 from histograph.features.reading import read_bag
-from histograph.features.recipe import Declaration, Recipe
-from histograph.options import Precision, RuntimeName, StrPath
+from histograph.features.recipe import OTHER_TOOLS, Declaration, Recipe
+from histograph.options import Precision, RuntimeName, Scheduler, StrPath
+from histograph.parallel.opening import open_workers
+from histograph.parallel.workers import THIS_PROCESS, Workers
 from histograph.progress import progress_bar
 from histograph.reports.preview import write_preview
 from histograph.slides.slide import Box
@@ -31,13 +37,31 @@ def optional_path(path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def extract_with_previews(
-    slides: dict[str, Path], folder: Path, extractor: Extractor, required: Recipe | None = None
-) -> Extraction:
-    def preview(name: str, tiling: Tiling) -> None:
-        write_preview(tiling, generated_folder(folder / "previews") / f"{name}.jpg")
+def workers_for(
+    files: dict[str, Path],
+    folder: Path,
+    scheduler: Scheduler | None,
+    runtime: RuntimeName,
+    precision: Precision = "auto",
+) -> AbstractContextManager[Workers]:
+    """A GPU without a slide to encode gets no worker."""
+    slides = sum(not is_feature_file(path) for path in files.values())
+    gpus = usable_gpus(runtime, precision)[:slides] if scheduler is None and slides > 1 else []
+    return open_workers(scheduler, gpus, folder)
 
-    return extract_slides(slides, folder, extractor, preview, required)
+
+def extract_with_previews(
+    slides: dict[str, Path],
+    folder: Path,
+    extractor: Extractor,
+    required: Recipe | None = None,
+    workers: Workers = THIS_PROCESS,
+) -> Extraction:
+    return extract_slides(slides, folder, extractor, partial(_preview, folder / "previews"), required, workers)
+
+
+def _preview(folder: Path, name: str, tiling: Tiling) -> None:
+    write_preview(tiling, generated_folder(folder) / f"{name}.jpg")
 
 
 @dataclass(frozen=True)
@@ -58,6 +82,7 @@ class RecipeFollower:
     """False while the recipe is only a plan for slides, which feature files need not fit."""
     settled: dict[Path, Extractor] | None = None
     """Give an empty one to keep the encoder loaded from call to call."""
+    workers: Workers = THIS_PROCESS
 
     @property
     def tiler(self) -> Tiler:
@@ -73,20 +98,24 @@ class RecipeFollower:
     ) -> tuple[list[T], list[Failure]]:
         """Call `use` on each input's bag. Slides are extracted into `folder`, where a later run finds them."""
         ready, failures = self.feature_files(files, folder)
-        results = []
+        items, results = {name: (name, path, files[name]) for name, path in ready.items()}, {}
         with progress_bar(doing, len(ready), "slides") as bar:
-            for name, path in ready.items():
-                try:
-                    results.append(use(self.read(name, path, files[name])))
-                except InputError as error:
-                    failures.append(error.as_failure())
+            for name, result in self.workers.each(partial(self._use, use), items):
+                if isinstance(result, InputError):
+                    failures.append(result.as_failure())
+                else:
+                    results[name] = result
                 bar.update()
-        return results, failures
+        return [results[name] for name in ready if name in results], failures
+
+    def _use(self, use: Callable[[Bag], T], item: tuple[str, Path, Path]) -> T:
+        return use(self.read(*item))
 
     def read(self, name: str, features: Path, given: Path) -> Bag:
         """The bag of the input `given`, from its feature file."""
         # A declaration is about feature files: it says nothing of a slide's own pixels.
-        bag = replace(read_bag(features, self.declared if is_feature_file(given) else None), id=name)
+        declared = replace(self.declared, slide_mpp=self.slide_mpp) if is_feature_file(given) else None
+        bag = replace(read_bag(features, declared), id=name)
         if self.binding:
             bag.recipe.require(self.recipe, str(given))
         return bag
@@ -96,12 +125,12 @@ class RecipeFollower:
         slides = {name: path for name, path in files.items() if name not in ready}
         if not slides:
             return ready, []
-        if self.recipe.encoder is None or self.recipe.encoder.startswith("trident:"):
+        if self.recipe.encoder is None or self.recipe.encoder.startswith(OTHER_TOOLS):
             cause = f"{self.home} was made from features that Histograph cannot reproduce from a slide"
             remedy = "Give feature files made the same way, or declare their --encoder and --mpp when training"
             return ready, [Failure(str(path), cause, remedy) for path in slides.values()]
         extractor = self.extractor(slides, generated_folder(folder, shared=True))
-        result = extract_with_previews(slides, folder, extractor, self.recipe if self.binding else None)
+        result = extract_with_previews(slides, folder, extractor, self.recipe if self.binding else None, self.workers)
         ready |= {name: result.file(name) for name in result.extracted + result.unchanged}
         return dict(sorted(ready.items())), result.failures
 
@@ -128,5 +157,6 @@ class RecipeFollower:
             self.precision,
             self.runtime,
             self.home / calibration_name(recipe.calibration) if recipe.calibration else None,
-            following=recipe,
+            recipe,
+            self.workers,
         )

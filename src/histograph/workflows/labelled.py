@@ -1,10 +1,12 @@
 """Pairing slides with their labels: to train a model, or to test one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from histograph.cohort.classes import Classes, find_classes, stray_label
+from histograph.cohort.known_duplicates import read_known_duplicates
 from histograph.cohort.labels import Case, Labels, Matching, read_labels
 from histograph.encoders.hardened import hardened_on
 from histograph.errors import Failure, HistographError, InputError, name_a_few
@@ -12,14 +14,20 @@ from histograph.features.recipe import Declaration
 from histograph.grading.dataset import Dataset, load_slides
 from histograph.grading.grader import ModelCard
 from histograph.grading.overlap import TrainingSet
-from histograph.options import StrPath
+from histograph.options import Inputs, StrPath
 from histograph.progress import log
 
 
+def with_known_duplicates(cases: dict[str, Case], duplicates: StrPath | None, ids: Collection[str]) -> dict[str, Case]:
+    """`ids` are all slides that the list may name, with or without a file."""
+    group_of = {} if duplicates is None else read_known_duplicates(Path(duplicates), ids)
+    return {name: replace(case, duplicate_group=group_of.get(name.casefold())) for name, case in cases.items()}
+
+
 def cases_to_train_on(
-    table: Labels, matching: Matching, order: Sequence[str] | None, without_benign: bool
+    table: Labels, matching: Matching, order: Sequence[str] | None, without_benign: bool, duplicates: StrPath | None
 ) -> dict[str, Case]:
-    cases = matching.cases
+    cases = with_known_duplicates(matching.cases, duplicates, table.cases)
     if without_benign:
         benign = find_classes((case.label for case in cases.values()), None, table.zero_is_benign)
         cases = {name: case for name, case in cases.items() if benign.index(case.label) not in benign.benign_indices}
@@ -58,6 +66,8 @@ def load_dataset(
         "ordered" if classes.ordered else "unordered",
         ", ".join(f"{name} ({counts[index]})" for index, name in enumerate(classes.names)),
     )
+    if pairs := [f"{slides[a].id} and {slides[b].id}" for a, b in dataset.likely_duplicates]:
+        log.info("%d pairs look like duplicates, and are kept in one fold: %s", len(pairs), name_a_few(pairs, 3))
     if anonymous := sum(slide.case.patient is None for slide in slides):
         log.warning("%d slides have no patient id, so each counts as a patient of its own", anonymous)
     return dataset, unreadable
@@ -82,14 +92,14 @@ def checked_classes(labels: list[str], table: Labels, order: Sequence[str] | Non
 def table_for(
     card: ModelCard,
     files: dict[str, Path],
-    labels: StrPath,
+    labels: Inputs,
     label_column: str | None,
     patient_column: str | None,
     site_column: str | None = None,
 ) -> Labels:
     """The table, read by the columns that the model was trained on where it has them."""
     usual = card.trained_on.label_column, card.trained_on.patient_column
-    return read_labels(Path(labels), label_column, patient_column, site_column, files, usual)
+    return read_labels(labels, label_column, patient_column, site_column, files, usual)
 
 
 def cases_to_test(

@@ -1,7 +1,7 @@
 """`predict`."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from histograph import options
@@ -13,7 +13,8 @@ from histograph.grading.batch import Sample
 from histograph.grading.evidence import Evidence, find_evidence
 from histograph.grading.grader import Grader
 from histograph.grading.safeguards import require_coverage
-from histograph.options import Inputs, RuntimeName, StrPath
+from histograph.grading.stored import StoredGrader
+from histograph.options import Inputs, RuntimeName, Scheduler, StrPath
 from histograph.progress import log
 from histograph.reports.gallery import cards_of, write_gallery
 from histograph.reports.geojson import write_geojson
@@ -26,7 +27,7 @@ from histograph.retrieval.store import open_store
 from histograph.slides.slide import Box
 from histograph.storage import exclusive_folder, scratch_folder
 from histograph.workflows.gathering import gather
-from histograph.workflows.inputs import RecipeFollower
+from histograph.workflows.inputs import RecipeFollower, workers_for
 from histograph.workflows.sealed_inputs import keep_sealed, require_sealed
 
 _DRIVING_TILES = 3
@@ -58,6 +59,7 @@ def predict(
     runtime: RuntimeName = "auto",
     encoder: str | None = None,
     mpp: float | None = None,
+    scheduler: Scheduler | None = None,
 ) -> Predictions:
     """Grade slides, and write `predictions.csv`, `heatmaps/<id>.png` and `tiles/<id>.csv` to `out`.
 
@@ -77,11 +79,13 @@ def predict(
         runtime: As for `extract`.
         encoder: Declares the encoder of feature files that do not record it.
         mpp: Declares the scale of feature files that do not record it.
+        scheduler: As for `extract`.
     """
     require_coverage(coverage)
     if key is not None:
         require_sealed(key, [model, archive, mask, weights])
-    folder, grader = Path(out), Grader.load(Path(model))
+    folder, stored = Path(out), StoredGrader.open(Path(model))
+    grader = stored.grader
     if grader.safeguards is None:
         log.warning("%s has no conformal sets, review flags or certificates. Train it again to get them", model)
     follower = RecipeFollower(
@@ -95,16 +99,6 @@ def predict(
 
     if archive is not None and not heatmaps:
         raise UsageError("--archive lists regions like the tiles that heatmaps score. Leave out --no-heatmaps.")
-    similar: list[Answer] = []
-
-    def grade(bag: Bag) -> Prediction:
-        sample = Sample.of(bag)
-        prediction = grade_sample(grader, bag.id, sample, coverage)
-        if heatmaps:
-            evidence = _explain(grader, bag, sample, prediction, folder)
-            if searcher is not None:
-                similar.extend(_find_similar(searcher, bag, evidence, folder))
-        return prediction
 
     with ExitStack() as held:
         searcher = None if archive is None else Searcher(held.enter_context(open_store(Path(archive))), _SIMILAR)
@@ -113,7 +107,11 @@ def predict(
         held.enter_context(exclusive_folder(folder))
         # Features from an earlier run are under no seal.
         features = folder / "features" if key is None else held.enter_context(scratch_folder(folder))
-        predictions, failed = follower.apply(grade, files, features, "Grading")
+        follower = replace(follower, workers=held.enter_context(workers_for(files, folder, scheduler, runtime)))
+        grading = _Grading(stored, coverage, folder if heatmaps else None)
+        graded, failed = follower.apply(grading, files, features, "Grading")
+        predictions = [prediction for prediction, _ in graded]
+        similar = [answer for _, tiles in graded if searcher for answer in _find_similar(searcher, tiles, folder)]
         if (
             grader.safeguards
             and grader.safeguards.tamper
@@ -125,6 +123,21 @@ def predict(
             if searcher is not None:
                 write_hits(folder / "similar.csv", similar)
     return Predictions(folder, predictions, similar, failures + failed)
+
+
+@dataclass(frozen=True)
+class _Grading:
+    model: StoredGrader
+    coverage: float
+    evidence_folder: Path | None
+
+    def __call__(self, bag: Bag) -> tuple[Prediction, list[Query]]:
+        """Also the tiles that drove the grade."""
+        grader, sample = self.model.grader, Sample.of(bag)
+        prediction = grade_sample(grader, bag.id, sample, self.coverage)
+        if self.evidence_folder is None:
+            return prediction, []
+        return prediction, _driving_tiles(bag, _explain(grader, bag, sample, prediction, self.evidence_folder))
 
 
 def grade_sample(grader: Grader, slide_id: str, sample: Sample, coverage: float = options.COVERAGE) -> Prediction:
@@ -146,7 +159,7 @@ def _explain(grader: Grader, bag: Bag, sample: Sample, prediction: Prediction, f
     classes = grader.card.classes
     evidence = find_evidence(grader, sample, classes.names.index(prediction.prediction))
     write_tile_scores(folder / "tiles" / f"{bag.id}.csv", bag, evidence, classes)
-    if bag.coords is not None:
+    if bag.coords is not None and not bag.in_microns:
         write_geojson(generated_folder(folder / "qupath") / f"{bag.id}.geojson", bag, evidence, classes)
     maps = draw_evidence(bag, prediction, evidence)
     if is_generated(folder / "tamper"):
@@ -157,12 +170,16 @@ def _explain(grader: Grader, bag: Bag, sample: Sample, prediction: Prediction, f
     return evidence
 
 
-def _find_similar(searcher: Searcher, bag: Bag, evidence: Evidence, folder: Path) -> list[Answer]:
-    boxes, level, fingerprint = tile_boxes(bag), searcher.level_for("tile", exactly=False), bag.fingerprints[-1]
-    answers = []
+def _driving_tiles(bag: Bag, evidence: Evidence) -> list[Query]:
+    boxes, fingerprint, queries = tile_boxes(bag), bag.fingerprints[-1], []
     for tile in evidence.most_influential(_DRIVING_TILES):
         box = None if boxes is None else Box(*boxes[tile].tolist())
-        query = Query(bag.id, bag.features[tile, None], None, fingerprint, box, bag.source)
-        answers.append(searcher.search(query, level))
-    write_gallery([cards_of(answer) for answer in answers], generated_folder(folder / "similar") / f"{bag.id}.png")
+        queries.append(Query(bag.id, bag.features[[tile]], None, fingerprint, box, bag.source))
+    return queries
+
+
+def _find_similar(searcher: Searcher, tiles: list[Query], folder: Path) -> list[Answer]:
+    answers = [searcher.search(tile, searcher.level_for("tile", exactly=False)) for tile in tiles]
+    picture = generated_folder(folder / "similar") / f"{answers[0].query}.png"
+    write_gallery([cards_of(answer) for answer in answers], picture)
     return answers

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from histograph.errors import Failure, InputError
+from histograph.features.other_tools import clam_patches_of
 from histograph.options import StrPath
 from histograph.robustness.keys import read_public_key
 from histograph.robustness.seals import Seal, in_full
@@ -21,7 +22,10 @@ def require_sealed(key: StrPath, paths: Iterable[StrPath | None]) -> None:
 def keep_sealed(key: StrPath, named: Iterable[Path], files: dict[str, Path]) -> tuple[dict[str, Path], list[Failure]]:
     """The slides all of whose files verify, and a failure for each file under `named` that does not."""
     public, failures, checked = read_public_key(Path(key)), dict[str, Failure](), set[Path]()
-    parts = {name: [in_full(part) for part in slide_files(path)] for name, path in files.items()}
+    parts = {
+        name: [in_full(part) for part in filter(None, [*slide_files(path), clam_patches_of(path)])]
+        for name, path in files.items()
+    }
     for path in [*map(in_full, named), *(part for own in parts.values() for part in own)]:
         if checked.isdisjoint([path, *path.parents]):
             try:

@@ -54,7 +54,7 @@ def index_evaluate(
     inputs: Inputs,
     *,
     out: StrPath,
-    labels: StrPath | None = None,
+    labels: Inputs | None = None,
     label_column: str | None = None,
     patient_column: str | None = None,
     method: Sequence[str] = (DEFAULT, *PUBLISHED),
@@ -101,9 +101,7 @@ def index_evaluate(
     for name in set(methods) - {DEFAULT}:
         find_method(name)
     files, failures = gather(inputs, class_folders=labels is None)
-    cases = find_diagnoses(
-        files, read_labels(Path(labels), label_column, patient_column, None, files) if labels else None
-    )
+    cases = find_diagnoses(files, read_labels(labels, label_column, patient_column, None, files) if labels else None)
     files = {name: path for name, path in files.items() if cases[name].label}
     if not files:
         raise HistographError("No image has a label. Give --labels, or put each class in a folder of its own.")

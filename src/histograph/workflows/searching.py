@@ -116,7 +116,9 @@ def _within(bag: Bag, region: Box) -> Bag:
     """The stored tiles whose centres lie in `region` or, for a small one, the tile under its centre."""
     boxes = tile_boxes(bag)
     if boxes is None:
-        raise InputError(bag.path, "has no tile positions", "Leave out --region")
+        raise InputError(
+            bag.path, "has no tile positions in pixels", "Leave out --region or, for STAMP's files, give --slide-mpp"
+        )
     offsets = np.abs(boxes[:, :2] + boxes[:, 2:] / 2 - np.add(region[:2], np.divide(region[2:], 2)))
     inside = (2 * offsets <= np.maximum(region[2:], boxes[:, 2:])).all(axis=1)
     if not inside.any():

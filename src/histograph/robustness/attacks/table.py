@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from histograph.errors import UsageError
 from histograph.options import Knowledge
 from histograph.robustness.attacks import corruptions, edges, nodes, pixels, square
 from histograph.robustness.job import Candidates, Job
@@ -53,6 +54,9 @@ class Attack:
     own_budget: float | None = None
     """In place of the unit's usual one."""
     against: Defence = "grade"
+
+    def __reduce__(self) -> tuple[Callable[[str], "Attack"], tuple[str]]:
+        return find_attack, (self.name,)  # a worker takes it from its own table
 
     @property
     def needs(self) -> Knowledge:
@@ -119,3 +123,9 @@ _ATTACKS = (
 # fmt: on
 
 ATTACKS = {attack.name: attack for attack in _ATTACKS}
+
+
+def find_attack(name: str) -> Attack:
+    if name not in ATTACKS:
+        raise UsageError(f"There is no attack called {name!r}. Choose from {', '.join(ATTACKS)}.")
+    return ATTACKS[name]

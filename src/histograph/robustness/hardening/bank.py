@@ -15,7 +15,7 @@ from histograph.encoders.table import Preprocessing
 from histograph.errors import InputError
 from histograph.features.bag import Bag
 from histograph.features.extractor import Extractor, Tiler
-from histograph.slides.opening import open_slide
+from histograph.slides.isolated import IsolatedSlide
 from histograph.slides.tiling import Tiling, tile_slide, why_no_tiles
 from histograph.storage import write_bytes
 
@@ -94,7 +94,7 @@ class Bank:
     def _sample(self, name: str, path: Path) -> dict[str, Pixels | Floats]:
         most = int(np.clip(_MOST_BYTES / (3 * self.preprocessing.size_px**2 * self.slides), 2, _MOST_TILES_A_SLIDE))
         start = time.monotonic()
-        with open_slide(path) as slide:
+        with IsolatedSlide(path) as slide:
             tiling = tile_slide(slide, self.tiler.settings, self.tiler.mask_for(name))
             if not len(tiling.coords):
                 raise why_no_tiles(slide, tiling)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, HTTPException
 
-from histograph.robustness.attacks.table import ATTACKS
-from histograph.robustness.trials import Openings, Trial, find_attack, read_budget
+from histograph.robustness.attacks.table import ATTACKS, find_attack
+from histograph.robustness.trials import Openings, Trial, read_budget
 from histograph.robustness.victims import GraderVictim
 from histograph.web.attack_desk import Run, View
 from histograph.web.routes.files import Jpeg, Png, zoom_tile

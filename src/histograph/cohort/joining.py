@@ -1,0 +1,54 @@
+"""One table of slides, from one file or from STAMP's pair: a table of patients and a table of their slides."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from histograph.cohort.classes import class_key
+from histograph.cohort.columns import ID_COLUMNS, PATIENT_COLUMNS, id_column, patient_column_of
+from histograph.cohort.tables import Table, column_key, id_in, read_table
+from histograph.errors import InputError, UsageError
+
+
+def one_table(paths: list[Path], patient_column: str | None, slide_ids: Collection[str]) -> tuple[Table, int, range]:
+    """The table, its id column and, if it is joined from two, the columns that came with the slides."""
+    if not 1 <= len(paths) <= 2:
+        raise UsageError("--labels takes one table, or a table of patients and a table of their slides.")
+    wanted, keys = (
+        {name.casefold() for name in slide_ids},
+        (*ID_COLUMNS, *PATIENT_COLUMNS, *filter(None, [patient_column])),
+    )
+    tables = [read_table(path, keys, "slide ids") for path in paths]
+    *rest, slides = sorted(tables, key=lambda table: id_column(table, wanted)[0])
+    if (ids := id_column(slides, wanted)[1]) is None:
+        raise InputError(
+            slides.path,
+            "has no column of slide ids",
+            f"Give --labels a second time, with a table of each patient's slides, "
+            f"or call that column one of: {', '.join(ID_COLUMNS)}",
+        )
+    if not rest:
+        return slides, ids, range(0)
+    joined = _join(slides, rest[0], ids, patient_column)
+    return joined, len(joined.header) - 1, range(len(rest[0].header), len(joined.header))
+
+
+def _join(slides: Table, clinical: Table, ids: int, patient_column: str | None) -> Table:
+    """STAMP's pair: a row for each slide, under the number of its patient's row. The ids come last."""
+    ours, theirs = (patient_column_of(table, patient_column) for table in (slides, clinical))
+    if ours is None or theirs is None:
+        cause = "has no column of patients to join the two tables by"
+        raise InputError((slides if ours is None else clinical).path, cause, "Name it with --patient-column")
+    known = set(map(column_key, clinical.header))
+    kept = [i for i, name in enumerate(slides.header) if column_key(name) not in known and i not in (ours, ids)] + [ids]
+    rows_of: dict[str, list[tuple[int, list[str]]]] = {}
+    for number, cells in clinical.rows:
+        rows_of.setdefault(cells[theirs].casefold(), []).append((number, cells))
+    rows, first_with = [], dict[str, tuple[int, str]]()
+    for own_number, own in slides.rows:
+        patient = own[ours].casefold() if class_key(own[ours]) else ""
+        first, other = first_with.setdefault(name := id_in(own[ids]).casefold(), (own_number, patient))
+        if name and other != patient:
+            raise InputError(slides.path, f"rows {first} and {own_number} give slide {name} two patients", "Keep one")
+        found = (patient and rows_of.get(patient)) or [(0, [""] * len(clinical.header))]
+        rows += [(number, cells + [own[i] for i in kept]) for number, cells in found]
+    return Table(clinical.path, clinical.header + [slides.header[i] for i in kept], rows)
