@@ -13,8 +13,9 @@ def biopsy_coords(tiles, rng):
     return 256 * np.stack([columns + drift[rows] - drift.min(), rows], axis=1)
 
 
-def synthetic_cohort(folder, slides, tiles, width=WIDTH, seed=0):
+def synthetic_cohort(root, slides, tiles, width=WIDTH, seed=1):
     """`slides` bags of about `tiles` tiles and `labels.csv`, unless they are there already."""
+    folder = root / f"{slides}x{tiles}x{width}-{seed}"
     if (folder / "labels.csv").exists():
         return folder
     folder.mkdir(parents=True, exist_ok=True)

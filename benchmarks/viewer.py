@@ -1,7 +1,5 @@
-"""The viewer's tiles beside DeepZoomGenerator; a region search beside its encoding; 10,000 slides; a large overlay."""
+"""The viewer: a region search beside its encoding; 10,000 slides; a large overlay."""
 
-import io
-import itertools
 import os
 import shutil
 import time
@@ -9,63 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
-import openslide
 from common import arguments, row
-from openslide.deepzoom import DeepZoomGenerator
+from races.stage import best_of
 
 import histograph
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.runtime import offered_precisions, open_runtime
 from histograph.slides import synthetic
-from histograph.slides.opening import open_slide
 from histograph.slides.writing import write_pyramid
-from histograph.slides.zooming import ZoomTiles
-
-SCREEN = np.array([1600, 900])
-
-
-def best_of(count, call):
-    times = []
-    for _ in range(count):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def trace(size, side):
-    """The tiles for zooming in on the middle from the whole slide, and panning at each level. Each is fetched once."""
-    tiles = {}
-    for power in range(max(int(np.log2(max(np.divide(size, SCREEN)))), 0), -1, -1):
-        span = side << power
-        for step in ((0, 0), (0.5, 0), (0.5, 0.6), (-0.3, 0.6), (-0.3, -0.5)):
-            corner = np.divide(size, 2) + (np.array(step) - 0.5) * SCREEN * 2**power
-            first, last = (
-                np.clip(c, 0, np.subtract(size, 1)).astype(int) // span for c in (corner, corner + SCREEN * 2**power)
-            )
-            tiles |= dict.fromkeys(itertools.product([power], *map(range, first, last + 1)))
-    return list(tiles)
-
-
-def tile_speed(path):
-    """Each run opens the slide anew, so no decoded pixel is cached. Both make JPEGs of quality 85, on one thread."""
-
-    def theirs():
-        with openslide.OpenSlide(path) as slide:
-            generator = DeepZoomGenerator(slide, 256, overlap=0)
-            for power, column, line in trace(slide.dimensions, 256):
-                generator.get_tile(generator.level_count - 1 - power, (column, line)).save(
-                    io.BytesIO(), "JPEG", quality=85
-                )
-
-    def ours():
-        tiles = ZoomTiles(open_slide(path))
-        for tile in trace(tiles.slide.size, tiles.side):
-            tiles.jpeg(*tile)
-        tiles.close()
-
-    peer, own = best_of(3, theirs), best_of(3, ours)
-    row(path.name[-28:], round(1000 * peer), round(1000 * own), peer / own)
 
 
 def client_of(link):
@@ -148,15 +97,10 @@ def large_overlay(link):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("part", choices=["tiles", "search", "size"])
+    parser.add_argument("part", choices=["search", "size"])
     args = parser.parse_args()
     shutil.rmtree(work := args.work / "viewer", ignore_errors=True)
-    panda = next(args.data.glob("panda/train_images/*"))
-    if args.part == "tiles":
-        row("slide", "DeepZoomGenerator, ms", "Histograph, ms", "ratio")
-        for path in (panda, *sorted(args.data.glob("slides/*.svs")), *args.data.glob("slides/*.ndpi")):
-            tile_speed(path)
-    elif args.part == "search":
+    if args.part == "search":
         row("region", "search over HTTP, s", "encoding alone, s", "ratio")
         region_search(work, args.data / "slides/CMU-1-Small-Region.svs")
     else:

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -81,6 +83,11 @@ def graded_bags(folder, count=36, classes=("0", "1", "2"), prefix="s", seed=0, w
 def read_csv(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def manual_blocks(page, language):
+    text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def cosines(a, b):

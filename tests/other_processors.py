@@ -5,6 +5,7 @@ import time
 from contextlib import nullcontext
 
 from histograph.parallel.workers import Workers
+from histograph.progress import still_working
 
 
 class OtherProcessors(nullcontext, Workers):
@@ -18,6 +19,17 @@ class OtherProcessors(nullcontext, Workers):
         return self.offers
 
 
+def unless_on_gpu_3(value):
+    if os.environ["CUDA_VISIBLE_DEVICES"] == "3":
+        raise RuntimeError("CUDA out of memory")
+    return value
+
+
 def gpu_and_process(seconds):
     time.sleep(seconds)
     return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid()
+
+
+def remove_and_carry_on(beacon):
+    beacon.unlink()
+    still_working()

@@ -1,6 +1,7 @@
-"""Names for the NumPy arrays that pass between packages."""
+"""Names for the arrays that pass between packages."""
 
-from typing import Any
+import sys
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,3 +11,14 @@ Pixels = NDArray[np.uint8]
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+T = TypeVar("T")
+
+
+def library_of(array: Any) -> Any:
+    """NumPy or PyTorch, for a formula that serves both."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def under(tensors: dict[str, T], name: str) -> dict[str, T]:
+    """The part of a state dictionary whose keys start with `name`, without it."""
+    return {key.removeprefix(f"{name}."): value for key, value in tensors.items() if key.startswith(f"{name}.")}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from histograph.errors import Failure, InputError, UsageError, name_a_few
 from histograph.options import Inputs
+from histograph.storage import GENERATED_MARKER
 
 SLIDE_SUFFIXES = (
     *(".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".png", ".jpeg", ".jpg"),
@@ -17,12 +18,9 @@ SLIDE_SUFFIXES = (
 )
 FEATURE_SUFFIXES = (".h5", ".pt", ".npy")
 
-CLAM_FEATURES = ("h5_files", "pt_files")
+_CLAM_FEATURES = ("h5_files", "pt_files")
 _TRIDENT_TILING = re.compile(r"[\d.]+x_\d+px_\d+px_overlap")
 _BY_PRODUCTS = re.compile(r"patches|masks|stitches|thumbnails|contours|visualization|slide_features_.*")
-
-GENERATED_MARKER = ".histograph-generated"
-"""A folder with this file holds our own pictures or working files, which are not inputs."""
 
 
 def slide_id(name: str) -> str:
@@ -39,7 +37,8 @@ def is_feature_file(path: Path) -> bool:
 def generated_folder(folder: Path, shared: bool = False) -> Path:
     """Create a folder that later searches for inputs pass over. Unless `shared`, it may hold nobody else's files."""
     folder.mkdir(parents=True, exist_ok=True)
-    if not (shared or is_generated(folder)) and any(not file.name.startswith(".") for file in folder.iterdir()):
+    # Listed before the marker is looked for, since another worker may be writing both.
+    if not shared and any(not file.name.startswith(".") for file in folder.iterdir()) and not is_generated(folder):
         raise InputError(folder, "holds files that Histograph did not write, and could overwrite", "Give another --out")
     (folder / GENERATED_MARKER).touch()
     return folder
@@ -105,7 +104,7 @@ def _walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
             continue
         seen.add(here.resolve())
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        if any(name in CLAM_FEATURES or _TRIDENT_TILING.fullmatch(name) for name in [here.name, *subfolders]):
+        if any(name in _CLAM_FEATURES or _TRIDENT_TILING.fullmatch(name) for name in [here.name, *subfolders]):
             subfolders[:] = [name for name in subfolders if not _BY_PRODUCTS.fullmatch(name)]
         for name in sorted(names):
             if name.lower().endswith(suffixes) and not name.startswith("."):

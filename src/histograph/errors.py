@@ -18,7 +18,7 @@ class InputError(HistographError):
 
     def __init__(self, source: str | PathLike[str], cause: str, remedy: str) -> None:
         super().__init__(source, cause, remedy)
-        self.source, self.cause, self.remedy = printable(str(source)), printable(cause), remedy
+        self.source, self.cause, self.remedy = printable(source), printable(cause), remedy
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}. {self.remedy}."
@@ -46,14 +46,24 @@ class Failure:
         return str(self.as_error())
 
 
-def printable(text: str) -> str:
+def printable(text: object) -> str:
     """With the bytes of a file name that are not UTF-8 written out."""
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return str(text).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def require_utf8(name: str, source: str | PathLike[str]) -> None:
     if printable(name) != name:
         raise InputError(source, "has a name or folder that is not UTF-8, so no record could hold it", "Rename it")
+
+
+def briefly(error: BaseException) -> str:
+    """Another library's message, on one line."""
+    return " ".join(str(error).split())[:300]
+
+
+def require_known_format(source: str | PathLike[str], found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(source, "was written by a newer Histograph", "Upgrade Histograph")
 
 
 def require_extra(module: str, extra: str, needed_by: str) -> None:

@@ -58,6 +58,13 @@ def listed(values: Iterable[T]) -> list[T]:
     return [cast(T, values)] if isinstance(values, str | float | int) else list(dict.fromkeys(values))
 
 
+def read_condition(text: str) -> tuple[str, str]:
+    column, equals, value = text.partition("=")
+    if not (column and equals):
+        raise UsageError(f"The filter {text!r} is not COLUMN=VALUE.")
+    return column, value
+
+
 def require_choice(option: str, value: str, choices: object) -> None:
     """Refuse a `value` that the Literal type `choices` does not list."""
     if value not in get_args(choices):

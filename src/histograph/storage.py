@@ -16,6 +16,8 @@ from filelock import FileLock, Timeout
 from histograph.errors import InputError, OutputError
 
 LOCK_FILE = ".lock"
+GENERATED_MARKER = ".histograph-generated"
+"""A folder with this file holds our own pictures or working files, which are not inputs."""
 _PARTIAL = ".partial"
 
 
@@ -64,9 +66,13 @@ def beacon_in(folder: Path) -> Iterator[Path]:
 
 
 def _sweep(folder: Path) -> None:
-    """A subfolder with a lock is another run's."""
+    """Also our own subfolders, unless one has a lock and so is another run's."""
     for place, subfolders, names in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if not Path(place, name, LOCK_FILE).exists()]
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if Path(place, name, GENERATED_MARKER).exists() and not Path(place, name, LOCK_FILE).exists()
+        ]
         for name in fnmatch.filter(names, f".{'[0-9a-f]' * 32}{_PARTIAL}"):
             Path(place, name).unlink(missing_ok=True)
 

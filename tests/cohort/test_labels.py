@@ -38,6 +38,8 @@ def test_tables_as_people_save_them(tmp_path, text):
         "id,gleason_score\na,negative\nb,6\nc,3 + 4 = 7\nd,7 (4+3)\ne, ",
         "id,Primary pattern,Secondary pattern\na,0,0\nb,3,3\nc,3.0,4\nd,4,3\ne,3,",
         "id,Gleason 1,Gleason 2\na,Negative,\nb,3,3\nc,3,4\nd,4,3\ne,,",
+        "Subject,Prostate study\nid,isup_grade\na,0\nb,1\nc,3+4\nd,3\ne,",
+        "id,primary,secondary,gleason\na,lung,bone,0+0\nb,lung,bone,3+3\nc,lung,,3+4\nd,,,4+3\ne,,,",
         "id,grade\na,0+0\nb,GG1\nc,3+4\nd,ISUP 3\ne,-",
     ],
 )
@@ -65,8 +67,20 @@ def test_stamps_pair_of_tables_reads_as_one(tmp_path):
         found = {name: (case.label, case.patient, case.site) for name, case in matching.cases.items()}
         assert found == {"a.1": ("yes", "P1", "x"), "b": ("yes", "P1", "x"), "c": ("no", "P2", "y")}
     clinical.write_text("PATIENT,isMSIH\nP1,yes\nP1,no\n")
-    with pytest.raises(InputError, match=r"clini\.csv: rows 2 and 3"):
+    with pytest.raises(InputError, match=r"clini\.csv .*: rows 2 and 3"):
         read_labels([clinical, slides])
+    clinical.write_text("PATIENT,label\nP1,yes\n"), slides.write_text("PATIENT,FILENAME,label\nP1,a.h5,no\n")
+    with pytest.raises(InputError, match=r"joined with slide\.csv.*two columns called 'label'"):
+        read_labels([clinical, slides])
+
+
+def test_a_patient_shown_once_or_with_several_cases_is_one_patient(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["slide_id", "case_id", "MRN", "label"], ["a", "c1", "P1", "x"], ["b", "c2", None, "y"]):
+        book.active.append(row)
+    book.active.merge_cells("C2:C3")
+    book.save(tmp_path / "a.xlsx")
+    assert [case.patient for case in read_labels(tmp_path / "a.xlsx").cases.values()] == ["P1", "P1"]
 
 
 def test_a_workbook_reads_as_it_looks(tmp_path):
@@ -91,6 +105,8 @@ def test_a_workbook_reads_as_it_looks(tmp_path):
         ("slide_id,label\na,Gleason 7", "row 2 .* bare Gleason 7"),
         ("slide_id,label\nb,3+4\na,8", "row 3 .* bare Gleason 8"),
         ("slide_id,label\na,3 + 4 = 8", "row 2 .* do not add up"),
+        ("slide_id,label\nb,3+4\na,2", "row 3 .* among Gleason scores"),
+        ("slide_id,gleason_1,gleason_2\nb,3,4\na,7,7", "row 3 .* no Gleason pattern"),
         ("PATIENT,isup\np,1", "--labels a second time"),
         ("slide_id,label\nb,1", "none of the slides"),
     ],

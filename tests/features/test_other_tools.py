@@ -88,7 +88,6 @@ def test_positions_come_out_in_level_0_pixels_or_say_that_they_do_not(cohorts, t
     expected = 2 * read_bag(cohorts / "plain/s00.h5").coords + CORNER
     for path in (
         "clam/h5_files/s00.h5",
-        "clam/pt_files/s00.pt",
         "trident/20x_256px_0px_overlap/features_uni_v1/s00.h5",
     ):
         bag = read_bag(cohorts / path)
@@ -172,6 +171,21 @@ def test_export_between_tools_asks_for_what_it_lacks_and_replaces_only_its_own(c
         assert (len(result.files), result.failures) == (18, [])
     assert np.allclose(read_bag(result.files[0]).coords, read_bag(cohorts / "stamp/uni-0a1b2c3d/s00.h5").coords)
     assert len(histograph.export(cohorts / "trident", to="clam", out=source).failures) == 18
+
+
+def test_an_export_keeps_whose_encoder_it_was_and_a_lone_tile_gets_the_cohorts_size(cohorts, tmp_path):
+    moved = read_bag(histograph.export(cohorts / "trident", to="stamp", out=tmp_path / "s", slide_mpp=0.2).files[0])
+    assert (moved.recipe.encoder, moved.tile_level0_px) == ("stamp:trident_uni_v1", pytest.approx(SIDE * 0.2, abs=0.01))
+    source = shutil.copytree(cohorts / "clam/h5_files", tmp_path / "bare")
+    write(source / "lone.h5", features=(np.ones((1, 12)), {}), coords=(CORNER[None], {}))
+    files = histograph.export(source, to="trident", out=tmp_path / "t", slide_mpp=0.25).files
+    assert (len(files), {file.parts[-3] for file in files}) == (19, {"40x_512px_0px_overlap"})
+
+
+def test_damaged_patches_do_not_cost_clams_features(tmp_path):
+    path = clam(tmp_path, "a", np.ones((2, 3), np.float32), np.array([[0, 0], [64, 0]]))
+    (tmp_path / "patches/a.h5").write_bytes(b"cut short")
+    assert read_bag(path).tile_level0_px == 64
 
 
 def test_files_as_clam_really_writes_them(data, tmp_path):

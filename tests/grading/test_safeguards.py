@@ -106,7 +106,7 @@ def test_the_tamper_alarm_finds_a_changed_tile_at_its_false_alarm_rate():
     alarm = TamperAlarm.fit(textures[:150], np.arange(150))
     assert 0.01 <= np.mean([alarm(texture) > 1 for texture in textures[150:]]) <= 0.11
     slides[-1][4] += rng.choice([-2, 2], slides[-1][4].shape)
-    texture = texture_of(torch.tensor(slides[-1]).float(), torch)
+    texture = texture_of(torch.tensor(slides[-1]).float())
     assert np.allclose(texture[:4], textures[-1][:4], atol=1e-3)
     assert alarm(texture) > 1
     assert (alarm.by_tile(texture) > 1).tolist() == [tile == 4 for tile in range(9)]

@@ -1,4 +1,5 @@
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -8,15 +9,16 @@ from contextlib import closing
 import distributed
 import numpy as np
 import pytest
-from making import PINK, PURPLE, read_csv, slide_file
-from other_processors import OtherProcessors, gpu_and_process
+from making import PINK, PURPLE, manual_blocks, read_csv, slide_file
+from other_processors import OtherProcessors, gpu_and_process, remove_and_carry_on, unless_on_gpu_3
 
 import histograph
 from histograph import HistographError, InputError, UsageError
-from histograph.features.extractor import Tiler, settle_extractor
+from histograph.features.extractor import settle_extractor
 from histograph.features.reading import read_bag
+from histograph.features.tiler import Tiler
 from histograph.parallel.gpu_workers import GpuWorkers
-from histograph.parallel.workers import pack, run_packed
+from histograph.parallel.workers import WorkerLost, pack, run_packed
 from histograph.slides.tiling import TilingSettings
 
 SLIDES = 24
@@ -103,6 +105,22 @@ def test_grades_and_audits_equal_a_local_runs(cohort, cluster, tmp_path):
     assert len(list(tmp_path.glob("there/heatmaps/*.png"))) == 4
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+def test_the_manuals_slurm_example_runs_over_tls(cohort, tiny, tmp_path, monkeypatch, capsys):
+    for name, script in {"sbatch": 'setsid bash -c "$(cat $1)" >>log 2>&1 & echo $!', "scancel": "kill -- -$1"}.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{script}")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "slides").symlink_to(cohort / "slides/new")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+    (program,) = manual_blocks("clusters.md", "python")
+    for written, here in {"ib0": "lo", "jobs=16": "jobs=1", "out=": f"encoder={tiny!r}, out="}.items():
+        program = program.replace(written, here)
+    exec(program, names := {})
+    assert "4 extracted" in capsys.readouterr().out
+    assert names["cluster"].scheduler_address.startswith("tls://127.0.0.1")
+
+
 def test_a_scheduler_that_cannot_be_used_is_named(cohort, tiny, tmp_path, monkeypatch):
     def extract(scheduler):
         histograph.extract(cohort / "slides", out=tmp_path, encoder=tiny, scheduler=scheduler)
@@ -127,6 +145,32 @@ def test_each_gpu_gets_one_process_and_a_lost_one_is_replaced(tmp_path):
         assert sorted(gpu for gpu, _ in set(answers.values())) == ["3", "5"]
         assert "died" in dict(workers.each(os._exit, {"fatal": 1}))["fatal"].cause
         assert dict(workers.each(abs, {"a": -1, "b": -2})) == {"a": 1, "b": 2}
+        assert dict(workers.each(unless_on_gpu_3, dict(zip("abcd", range(4), strict=True)))) == {
+            "a": 0,
+            "b": 1,
+            "c": 2,
+            "d": 3,
+        }
+        assert len(workers.ask_each(os.getpid)) == 1
+
+
+def test_a_slide_that_kills_its_workers_does_not_take_its_share_along(cohort, tiny, tmp_path, monkeypatch):
+    class Fragile(OtherProcessors):
+        are_elsewhere = True
+
+        def each(self, work, items):
+            return ((name, WorkerLost.on(name) if "13" in share else work(share)) for name, share in items.items())
+
+    monkeypatch.setattr("histograph.features.extraction._FEWEST_SHARES", 1)
+    monkeypatch.setattr("histograph.workflows.inputs.open_workers", lambda *_: Fragile([("fp32",)]))
+    result = histograph.extract(cohort / "slides/new", out=tmp_path, encoder=tiny)
+    assert (result.extracted, [failure.source[-7:] for failure in result.failures]) == (["12", "14", "15"], ["13.tiff"])
+
+
+def test_the_work_of_a_run_that_has_ended_stops(tmp_path):
+    (beacon := tmp_path / "beacon").touch()
+    with pytest.raises(HistographError, match="cannot see"):
+        run_packed(pack(remove_and_carry_on, beacon), pickle.dumps(beacon))
 
 
 def test_several_gpus_give_the_features_of_one(cohort, tiny, tmp_path, monkeypatch):

@@ -11,12 +11,12 @@ from torch_geometric import nn as geometric
 from histograph import UsageError
 from histograph.regression.whitening import Whitening
 from histograph.retrieval import autoencoder_training
-from histograph.retrieval.autoencoder import Architecture
 from histograph.retrieval.autoencoder_training import Objective, kl_divergence, train_autoencoder
-from histograph.retrieval.embedding import Embedding, Examples, fit_embedding
-from histograph.retrieval.evaluation import Protocol, _splits, run_protocol
+from histograph.retrieval.embedding import Embedding
+from histograph.retrieval.evaluation import SearchProtocol, _splits, run_protocol
+from histograph.retrieval.fitting import Examples, fit_embedding
 from histograph.retrieval.layers import Attention, Convolution, TransformerLayer
-from histograph.retrieval.methods import METHODS, find_method
+from histograph.retrieval.methods import METHODS, Architecture, find_method
 from histograph.retrieval.metrics import average_precision, majority_vote
 from histograph.retrieval.selection import choose_method, label_numbers
 
@@ -115,6 +115,7 @@ def test_every_method_embeds_alone_as_in_a_batch_and_survives_storage(name):
     embedding, queries = fit_embedding(examples(), quick(name)), examples(6, seed=1).descriptors
     together = embedding.embed(queries)
     assert np.allclose(np.concatenate([embedding.embed(query[None]) for query in queries]), together, atol=1e-4)
+    assert np.allclose(embedding.in_torch()(torch.from_numpy(queries)), together, atol=1e-4)
     stored = Embedding.from_bytes(embedding.to_bytes(), embedding.method, embedding.classes)
     assert np.array_equal(stored.embed(queries), together)
     assert np.array_equal(fit_embedding(examples(), quick(name)).embed(queries), together)
@@ -144,7 +145,7 @@ def test_the_default_is_the_best_on_validation_and_nearest_is_a_candidate():
 
 def test_splits_keep_patients_apart_unless_asked_not_to():
     cohort = examples(120)
-    for protocol in (Protocol(), Protocol(folds=None), Protocol("image")):
+    for protocol in (SearchProtocol(), SearchProtocol(folds=None), SearchProtocol("image")):
         for seen, validation, tested in _splits(cohort, protocol):
             assert bool(set(cohort.groups[tested]) & set(cohort.groups[seen])) == (protocol.split == "image")
             assert (len(seen), len(validation), len(tested)) == ((96, 0, 24) if protocol.folds else (84, 12, 24))
@@ -154,11 +155,11 @@ def test_splits_keep_patients_apart_unless_asked_not_to():
 def test_a_querys_label_never_helps_it(transductive):
     rng = np.random.default_rng(0)
     noise = replace(examples(200), descriptors=rng.normal(size=(200, 2, 8)).astype(np.float32))
-    outcome = run_protocol(noise, "labelled", Protocol(transductive=transductive))
+    outcome = run_protocol(noise, "labelled", SearchProtocol(transductive=transductive))
     labels = label_numbers(noise.labels)
     assert majority_vote(labels[outcome.queries], labels[outcome.hits]).mean() < 0.62
     assert sorted(outcome.queries) == list(range(200))
-    seen_everything = np.allclose(outcome.first_embedding.centre, noise.descriptors.mean(axis=0), atol=1e-6)
+    seen_everything = np.allclose(outcome.first_embedding.arrays["centre"], noise.descriptors.mean(axis=0), atol=1e-6)
     assert seen_everything == transductive
 
 

@@ -52,16 +52,24 @@ def test_likely_and_listed_duplicates_stay_in_one_fold(bags, tmp_path, seed):
         assert len({fold_of[name] for name in group}) == 1
 
 
+def test_known_patients_are_not_chained_by_slides_that_look_alike(bags, tmp_path):
+    (bags / "labels.csv").write_text("id,patient,label\n" + "".join(f"s{n:02},{n // 3},{n % 2}\n" for n in range(33)))
+    result, _ = train(bags, tmp_path / "m")
+    assert (len(result.likely_duplicates), result.metrics.patients) == (3, 11)
+
+
 def test_slides_of_one_class_are_not_duplicates_however_alike():
     rng = np.random.default_rng(0)
     assert likely_duplicates((20 * rng.normal(size=(4, 1, 64)) + rng.normal(size=(4, 10, 64))).reshape(40, 64)) == []
     assert likely_duplicates(np.ones((20, 8), np.float32)) == []
 
 
-@pytest.mark.parametrize("text", ["1,2\n3,4\n", "a;b;similarity\n1;2;1\n3;4;0.9\n", ",0,1\n0,1,2\n1,3,4\n2,9,8\n"])
+@pytest.mark.parametrize(
+    "text", ["1,2\n3,4\n", "1,2,\n5,3,4\n", "a;b;similarity\n1;2;1\n3;4;0.9\n", ",0,1\n0,1,2\n1,3,4\n2,9,8\n"]
+)
 def test_a_list_of_pairs_needs_no_particular_header(tmp_path, text):
     (tmp_path / "pairs.csv").write_text(text)
-    groups = read_known_duplicates(tmp_path / "pairs.csv", "01234")
+    groups = read_known_duplicates(tmp_path / "pairs.csv", "012345")
     assert groups["1"] == groups["2"] != groups["3"] == groups["4"]
     assert "0" not in groups
     with pytest.raises(InputError, match="no two columns"):
@@ -75,7 +83,8 @@ def test_pandas_own_list_loads(data):
     assert all(groups[row["0"]] == groups[row["1"]] for row in read_csv(data / "panda/near_duplicates.csv"))
 
 
-def test_given_splits_decide_what_trains_stops_and_tests(bags, tmp_path, monkeypatch):
+@pytest.mark.parametrize("by_file", [False, True])
+def test_given_splits_decide_what_trains_stops_and_tests(bags, tmp_path, monkeypatch, by_file):
     from histograph.grading import fitting
 
     tasks, real = [], fitting.Task
@@ -85,7 +94,7 @@ def test_given_splits_decide_what_trains_stops_and_tests(bags, tmp_path, monkeyp
     (folder / "splits_0_descriptor.csv").write_text(",train,val,test\na,5,1,2\n")
     rows = "".join(f"s{n:02},{n < 18},False,{n >= 18}\n" for n in (*range(10, 20), 4))
     (folder / "splits_1.csv").write_text(f",train,val,test\n{rows}")
-    result, fold_of = train(bags, tmp_path / "m", splits=folder)
+    result, fold_of = train(bags, tmp_path / "m", splits=sorted(folder.iterdir()) if by_file else folder)
     assert fold_of == {"s00": 0, "s03": 0, "s04": 0, "s18": 1, "s19": 1}
     assert result.metrics.slides == len(read_csv(tmp_path / "m/cross_validation.csv")) == 5
     used = json.loads((tmp_path / "m/model.json").read_text())["trained_on"]["slides"]

@@ -1,17 +1,10 @@
 import re
 import shlex
-from pathlib import Path
 
-from making import PINK, PURPLE, slide_file
+from making import PINK, PURPLE, manual_blocks, slide_file
 
 from histograph.cli import main
 from histograph.robustness.hardening import student
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 def test_the_manuals_examples_run(tmp_path, tiny, monkeypatch, capsys):
@@ -22,13 +15,13 @@ def test_the_manuals_examples_run(tmp_path, tiny, monkeypatch, capsys):
             slide_file(tmp_path / f"{prefix}slides" / f"{n}.tiff", n, colour=(PINK, PURPLE)[n % 2])
         rows = "".join(f"{n},{('benign', 'tumour')[n % 2]}\n" for n in numbers)
         (tmp_path / f"{prefix}labels.csv").write_text(f"slide_id,label\n{rows}")
-    pages = ("extraction.md", "grading.md", "search.md", "auditing.md", "defences.md")
-    commands = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
+    pages = ("cohorts.md", "extraction.md", "grading.md", "search.md", "auditing.md", "defences.md")
+    commands = [line for page in pages for block in manual_blocks(page, "sh") for line in block.splitlines()]
     assert len(commands) >= 9
     for command in commands:
         # Only to be quick: a tiny encoder, and few epochs.
         quick = ["--epochs", "1"] if " train " in command else []
-        quick += ["--encoder", tiny] if re.search(" extract | index (add|evaluate) ", command) else []
+        quick += ["--encoder", tiny] if re.search(" extract | inspect | index (add|evaluate) ", command) else []
         quick += ["--steps", "1", "--restarts", "1", "--queries", "1"] * bool(re.search("h (attack|audit) ", command))
         quick += ["--attack", "fgsm@2/255"] * ("h audit " in command)
         quick += ["--encoder", tiny, "--attack", "noise", "--model", "mean", "--epochs", "1"] * (
@@ -37,9 +30,9 @@ def test_the_manuals_examples_run(tmp_path, tiny, monkeypatch, capsys):
         quick += ["--encoder", tiny, "--model", "mean"] * ("h harden " in command)
         assert main(shlex.split(command)[1:] + quick) == 0, command
     capsys.readouterr()
-    (program,) = blocks("python.md", "python")
+    (program,) = manual_blocks("python.md", "python")
     exec(re.sub(r"(?m)^logging\..*", "", program))
     assert "11 tumour" in capsys.readouterr().out
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    exec(*blocks("viewer.md", "python"))
+    exec(*manual_blocks("viewer.md", "python"))
     assert "11 ungraded" in capsys.readouterr().out

@@ -30,6 +30,8 @@ def _findings(result: Inspection) -> Iterator[tuple[str, str]]:
     yield "tiles a slide", _spread([each.tiles for each in files if each.tiles], ".0f")
     yield "tissue, mm²", _spread([each.tissue_mm2 for each in files if each.tissue_mm2], ".3g")
     yield "duplicates", _groups(result.duplicates) or "none found"
+    if passed_over := sum(each.tiles is None for each in files):
+        yield "", f"{passed_over} slides were checked for exact copies only; raise --sample, or inspect their features"
     if result.labelling:
         yield from _labelling(result.labelling)
     if expected := result.expected:

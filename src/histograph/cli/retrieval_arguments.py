@@ -13,6 +13,7 @@ from histograph.cli.shared_arguments import (
     add_label_options,
     add_pixel_options,
 )
+from histograph.errors import UsageError
 
 
 def add_index_commands(parser: ArgumentParser) -> None:
@@ -76,7 +77,7 @@ def _region(text: str) -> tuple[int, ...]:
 
 
 def _condition(text: str) -> tuple[str, str]:
-    column, equals, value = text.partition("=")
-    if not (column and equals):
-        raise ArgumentTypeError(f"{text!r} is not COLUMN=VALUE")
-    return column, value
+    try:
+        return options.read_condition(text)
+    except UsageError as error:
+        raise ArgumentTypeError(error) from None

@@ -59,7 +59,7 @@ class Classes:
     def index(self, label: str) -> int | None:
         keys = [class_key(name) for name in self.names]
         key = class_key(label)
-        if {"1", "2"} <= set(keys) and isup_of(key):  # classes that are grade groups take a Gleason score too
+        if key not in keys and {"1", "2"} <= set(keys) and isup_of(key):  # grade groups take a Gleason score too
             key = str(isup_of(key))
         if key in keys:
             return keys.index(key)

@@ -2,6 +2,8 @@
 
 import re
 
+from histograph.cohort.classes import class_key
+from histograph.cohort.gleason import PATTERNS
 from histograph.cohort.tables import Table, column_key, id_in
 from histograph.errors import InputError, name_a_few
 
@@ -9,7 +11,7 @@ ID_COLUMNS = (
     *("slide_id", "image_id", "slide", "wsi", "filename", "slide_name", "image", "image_name"),
     *("file", "path", "id", "name"),
 )
-PATIENT_COLUMNS = ("patient_id", "patient", "case_id", "case", "subject_id", "subject", "participant_id")
+PATIENT_COLUMNS = ("patient_id", "patient", "subject_id", "subject", "participant_id", "case_id", "case")
 _NUMBERED = re.compile(r"(patient|pat|pt|case|subject)(id|no|nr|num|number|code|name|barcode|identifier)|mrn|pid")
 _ISUP_COLUMNS = ("isup_grade", "isup", "isup_grade_group", "grade_group", "gg", "gleason_grade_group")
 _GLEASON_COLUMNS = ("gleason_score", "gleason")
@@ -33,14 +35,16 @@ def patient_column_of(table: Table, named: str | None) -> int | None:
     """A column that may hold patients is never passed over in silence: the split would leak."""
     if named:
         return table.require(named, "--patient-column")
-    likely = (i for i, name in enumerate(table.header) if _NUMBERED.fullmatch(column_key(name)))
-    return column if (column := table.find(*PATIENT_COLUMNS)) is not None else next(likely, None)
+    keys = list(map(column_key, table.header))
+    likely = [table.find(*PATIENT_COLUMNS), *(i for i, key in enumerate(keys) if _NUMBERED.fullmatch(key))]
+    # One patient may be several cases.
+    return min((i for i in likely if i is not None), key=lambda i: keys[i].startswith("case"), default=None)
 
 
 def label_columns(table: Table, named: str | None, taken: set[int | None]) -> list[int]:
     """One column, or the two of a Gleason score."""
     pairs = [[table.find(name) for name in pair] for pair in _GLEASON_PAIRS]
-    gleason = next(([a, b] for a, b in pairs if a is not None and b is not None), None)
+    gleason = next(([a, b] for a, b in pairs if a is not None and b is not None and _hold_patterns(table, a, b)), None)
     if named:
         return [table.require(part, "--label-column") for part in (named.split(" + ") if gleason else [named])]
     if (score := table.find(*_GLEASON_COLUMNS)) is not None and gleason is None:
@@ -55,3 +59,7 @@ def label_columns(table: Table, named: str | None, taken: set[int | None]) -> li
         cause = f"has several columns that could be the label ({name_a_few(names, 8)})" if names else "has no labels"
         raise InputError(table.path, cause, "Name the label's column with --label-column")
     return candidates[0]
+
+
+def _hold_patterns(table: Table, primary: int, secondary: int) -> bool:
+    return any({class_key(cells[primary]), class_key(cells[secondary])} <= PATTERNS for _, cells in table.rows)

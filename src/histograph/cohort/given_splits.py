@@ -32,7 +32,9 @@ def read_splits(splits: Inputs, slide_ids: Collection[str]) -> list[GivenSplit]:
                 path, "holds no file splits_0.csv", "Give CLAM's folder of splits, or the files themselves"
             )
         files += [numbered[number] for number in sorted(numbered)] or [path]
-    return [_read_split(file, slide_ids) for file in dict.fromkeys(files)]
+    given = [_read_split(file, slide_ids) for file in files if not file.stem.endswith("_descriptor")]
+    # CLAM writes each split twice.
+    return [split for i, split in enumerate(given) if all(split.part_of != other.part_of for other in given[:i])]
 
 
 def _read_split(path: Path, slide_ids: Collection[str]) -> GivenSplit:

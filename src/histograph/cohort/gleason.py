@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from histograph.cohort.classes import class_key, isup_of
 
+PATTERNS = frozenset("012345")
 _SUM = re.compile(r"(?:gleason|gs)? ?(?:score )?(6|7|8|9|10)(?:\.0)?")
 _ONLY_PATTERNS = {"6": "3+3", "10": "5+5"}
 _WITH_SUM = re.compile(r"(\d) ?\+ ?(\d) ?= ?(\d+)|(\d+) ?\( ?(\d) ?\+ ?(\d)")
@@ -15,11 +16,17 @@ class Ambiguous(Exception):
     """The cause and the remedy."""
 
 
+def names_grade_groups(title_key: str) -> bool:
+    return title_key == "gg" or "isup" in title_key or "gradegroup" in title_key
+
+
 def from_patterns(cells: list[str]) -> str:
     """One label from a primary and a secondary pattern. A word such as `benign` needs no second cell."""
     primary, secondary = keys = list(map(class_key, cells))
-    if primary and not primary.isdigit() and secondary in ("", primary):
+    if primary and not primary[0].isdigit() and secondary in ("", primary):
         return cells[0]
+    if odd := [cell for cell, key in zip(cells, keys, strict=True) if key and key not in PATTERNS]:
+        raise Ambiguous(f"has {odd[0]!r}, which is no Gleason pattern", "Give 3, 4 or 5, or 0 for benign")
     return "+".join(keys) if all(keys) else ""
 
 
@@ -29,7 +36,7 @@ class GleasonColumn:
     def __init__(self, title_key: str, labels: Iterable[str]) -> None:
         texts = {label.casefold() for label in labels}
         self._has_patterns = any(isup_of(class_key(text)) for text in texts)
-        self._has_groups = any(map(_GRADE_GROUP.match, texts))
+        self._has_groups = any(map(_GRADE_GROUP.match, texts)) or names_grade_groups(title_key)
         named = "gleason" in title_key or title_key == "gs" or any(t.startswith(("gleason", "gs")) for t in texts)
         self._has_scores = self._has_patterns or named
 
@@ -46,5 +53,7 @@ class GleasonColumn:
                     "Write them, as in 3+4 or 4+3. To train on the sums, give plain numbers in a column called label",
                 )
             label = _ONLY_PATTERNS[found[1]] if self._has_patterns else label
+        if self._has_patterns and not self._has_groups and class_key(label) in PATTERNS - {"0"}:
+            raise Ambiguous(f"has {label!r} among Gleason scores", "Write both patterns, or call the column isup_grade")
         group = isup_of(class_key(label))
         return f"ISUP {group}" if group and self._has_groups else label

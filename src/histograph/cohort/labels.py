@@ -1,12 +1,13 @@
 """Each slide's label, patient and site, from the user's table."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from histograph.cohort.classes import class_key
+from histograph.cohort.classes import Classes, class_key, find_classes, stray_label
 from histograph.cohort.columns import label_columns, patient_column_of
-from histograph.cohort.gleason import Ambiguous, GleasonColumn, from_patterns
+from histograph.cohort.gleason import Ambiguous, GleasonColumn, from_patterns, names_grade_groups
 from histograph.cohort.joining import one_table
 from histograph.cohort.names import patient_in_name, patient_keys
 from histograph.cohort.tables import column_key, id_in
@@ -86,6 +87,22 @@ class Labels:
         )
 
 
+def checked_classes(labels: list[str], table: Labels, order: Sequence[str] | None) -> Classes:
+    if order is None and (stray := stray_label(labels)):
+        row = next(case.row for case in table.cases.values() if case.label == stray)
+        cause = f"row {row} has {stray!r} in column {table.column!r}, which otherwise holds grades"
+        raise InputError(table.path, cause, "Correct or empty that cell, or give its place with --class-order")
+    classes = find_classes(labels, order, table.zero_is_benign)
+    if not 2 <= len(classes.names) <= max(len(labels) // 2, 2):
+        raise InputError(
+            table.path,
+            f"column {table.column!r} gives these {len(labels)} slides {len(classes.names)} class(es) "
+            f"({name_a_few(list(classes.names))})",
+            "Training needs two or more classes with a few slides each; check --label-column",
+        )
+    return classes
+
+
 def read_labels(
     tables: Inputs,
     label_column: str | None = None,
@@ -121,22 +138,26 @@ def read_labels(
             raise InputError(
                 table.path, f"rows {first.row} and {number} disagree about slide {name}", "Keep one of them"
             )
-    is_grade = any(word in column_key(title) for word in ("isup", "gleason", "gradegroup")) or column_key(title) == "gg"
+    is_grade = names_grade_groups(column_key(title)) or "gleason" in column_key(title)
     patient_title = None if patients is None else table.header[patients]
     return Labels(table.path, title, patient_title, is_grade or len(columns) > 1, dict(cases.values()))
 
 
 def _labels_in(path: Path, title: str, columns: list[int], rows: list[tuple[int, list[str]]]) -> list[str]:
     """Empty where it is blank."""
-    parts = ([cells[column] for column in columns] for _, cells in rows)
-    spelt = [from_patterns(cells) if len(cells) > 1 else cells[0] if class_key(cells[0]) else "" for cells in parts]
-    gleason, labels = GleasonColumn(column_key(title), spelt), []
-    for (number, _), label in zip(rows, spelt, strict=True):
-        try:
-            labels.append(gleason.read(label))
-        except Ambiguous as doubt:
-            raise InputError(path, f"row {number} of column {title!r} {doubt.args[0]}", doubt.args[1]) from None
-    return labels
+
+    def on_each_row(read: Callable[[Any], str], values: Iterable[object]) -> Iterator[str]:
+        for (number, _), value in zip(rows, values, strict=True):
+            try:
+                yield read(value)
+            except Ambiguous as doubt:
+                raise InputError(path, f"row {number} of column {title!r} {doubt.args[0]}", doubt.args[1]) from None
+
+    if len(columns) > 1:
+        spelt = list(on_each_row(from_patterns, ([cells[column] for column in columns] for _, cells in rows)))
+    else:
+        spelt = [_unless_blank(cells, columns[0]) or "" for _, cells in rows]
+    return list(on_each_row(GleasonColumn(column_key(title), spelt).read, spelt))
 
 
 def _unless_blank(cells: list[str], column: int | None) -> str | None:

@@ -97,7 +97,12 @@ def _sheets(path: Path) -> Iterator[list[list[str]]]:
 
     for sheet in openpyxl.load_workbook(path, data_only=True):
         if sheet.sheet_state == "visible":
-            yield [[_cell_text(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()]
+            grid = [[_cell_text(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()]
+            for merged in sheet.merged_cells.ranges:  # a patient shown once beside all their slides
+                if merged.min_col == merged.max_col:
+                    for cells in grid[merged.min_row : merged.max_row]:
+                        cells[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
+            yield grid
 
 
 def _cell_text(value: object, number_format: str) -> str:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from histograph.encoders.hub import fetch
-from histograph.encoders.table import EncoderEntry, Preprocessing
-from histograph.errors import InputError
+from histograph.encoders.table import EncoderEntry
+from histograph.errors import InputError, require_known_format
 from histograph.storage import write_bytes, write_text
 
 FORMAT_VERSION = 1
@@ -54,13 +54,11 @@ def write_hardened(folder: Path, entry: EncoderEntry, weights: bytes, seen: Hard
 
 
 def read_entry(repository: str, own: dict[str, Any]) -> EncoderEntry:
-    if own["format_version"] > FORMAT_VERSION:
-        raise InputError(repository, "was written by a newer Histograph", "Upgrade Histograph")
-    entry, given = own["entry"], own["entry"]["preprocessing"]
-    preprocessing = Preprocessing(**given | {"mean": tuple(given["mean"]), "std": tuple(given["std"])})
-    return EncoderEntry(
-        **entry
-        | {"name": repository, "repository": repository, "preprocessing": preprocessing, "files": (WEIGHTS_FILE,)}
+    from pydantic import TypeAdapter  # slow to import, and other encoders do without
+
+    require_known_format(repository, own["format_version"], FORMAT_VERSION)
+    return TypeAdapter(EncoderEntry).validate_python(
+        own["entry"] | {"name": repository, "repository": repository, "files": (WEIGHTS_FILE,)}
     )
 
 

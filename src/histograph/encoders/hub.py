@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from histograph.errors import InputError
+from histograph.errors import InputError, briefly
 from histograph.progress import log
 
 
@@ -29,6 +29,6 @@ def fetch(repository: str, names: tuple[str, ...]) -> Path:
         except errors.RemoteEntryNotFoundError:
             continue
         except Exception as error:  # the HTTP client's errors come through unwrapped
-            cause = f"cannot be downloaded from Hugging Face ({str(error).strip().partition(chr(10))[0]})"
+            cause = f"cannot be downloaded from Hugging Face ({briefly(error)})"
             break
     raise InputError(repository, cause, "Check the name and the connection, or give the file with --weights")

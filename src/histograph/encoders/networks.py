@@ -13,7 +13,7 @@ from histograph.encoders.encoder import Encoder
 from histograph.encoders.hub import fetch
 from histograph.encoders.layouts import Weights
 from histograph.encoders.table import EncoderEntry, Family, Preprocessing
-from histograph.errors import HistographError, InputError
+from histograph.errors import HistographError, InputError, briefly
 
 
 class TileNetwork(nn.Module):
@@ -50,10 +50,9 @@ def build_network(encoder: Encoder) -> TileNetwork:
     except HistographError:
         raise
     except Exception as error:  # torch, safetensors and transformers each have their own
-        detail = " ".join(str(error).split())[:300]
         raise InputError(
             encoder.weights,
-            f"does not hold weights for {entry.name} ({detail})",
+            f"does not hold weights for {entry.name} ({briefly(error)})",
             "Check --encoder and --weights, or download the file again",
         ) from error
     return TileNetwork(backbone, entry.preprocessing).eval().requires_grad_(False)

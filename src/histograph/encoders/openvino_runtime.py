@@ -14,7 +14,7 @@ from histograph.arrays import Floats, Pixels
 from histograph.encoders.encoder import Encoder
 from histograph.encoders.openvino_import import openvino
 from histograph.encoders.resizing import network_input
-from histograph.errors import InputError
+from histograph.errors import InputError, briefly
 from histograph.progress import log
 from histograph.storage import cache_folder, hash_file, hash_values, write_bytes
 
@@ -77,7 +77,7 @@ def convert(network: "nn.Module", size_px: int, name: str) -> Any:
     except Exception as error:
         raise InputError(
             name,
-            f"cannot be compiled for OpenVINO ({' '.join(str(error).split())[:300]})",
+            f"cannot be compiled for OpenVINO ({briefly(error)})",
             "Run it in PyTorch with --runtime reference",
         ) from error
 

@@ -21,7 +21,7 @@ class TorchRuntime:
         self._on_gpu = self._device.type == "cuda"
         if self._on_gpu:
             self._network = take_shortcuts(self._network).to(self._device)
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self.batch_size = 64 if self._on_gpu else 8
         self.concurrency = min(os.cpu_count() or 2, 16) + 1 if self._on_gpu else 2
         size = encoder.entry.preprocessing.size_px
@@ -31,6 +31,6 @@ class TorchRuntime:
         batch = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=self._on_gpu)
         batch.numpy()[:] = tiles
         half = torch.autocast(self._device.type, self._half, enabled=self._half is not None)
-        with self._turn, torch.inference_mode(), half:
+        with self._lock, torch.inference_mode(), half:
             features = self._network(batch.to(self._device, non_blocking=True))
         return features.float().cpu().numpy()  # waits outside the lock, so the next batch is queued meanwhile

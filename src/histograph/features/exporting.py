@@ -14,7 +14,6 @@ from histograph.arrays import Floats
 from histograph.errors import InputError
 from histograph.features.bag import Bag
 from histograph.features.files import MPP_AT_1X, new_hdf5, own_attributes, trident_attributes
-from histograph.features.recipe import OTHER_TOOLS
 from histograph.options import Layout
 from histograph.storage import hash_values, write_bytes
 
@@ -52,7 +51,7 @@ def _clam(bag: Bag, folder: Path) -> Path:
 
 
 def _trident(bag: Bag, folder: Path) -> Path:
-    coords, scale, encoder = _level0(bag), _scale(bag), _encoder_name(bag)
+    coords, scale, encoder = _level0(bag), _scale(bag), _encoder_name(bag, "trident")
     side = round(bag.tile_level0_px or 1)
     width, height = bag.slide_size or (coords.max(axis=0) + side).tolist()
     tiling = trident_attributes(bag.id, scale.tile_px, side, scale.slide_mpp, scale.mpp, (width, height))
@@ -70,7 +69,7 @@ def _trident(bag: Bag, folder: Path) -> Path:
 
 
 def _stamp(bag: Bag, folder: Path) -> Path:
-    coords, scale, encoder = _positions(bag), _scale(bag), _encoder_name(bag)
+    coords, scale, encoder = _positions(bag), _scale(bag), _encoder_name(bag, "stamp")
     if np.abs(bag.features).max() > np.finfo(np.float16).max:
         raise InputError(bag.path, "holds values too large for STAMP's float16", "Export to another layout")
     made = {key: value for key, value in asdict(bag.recipe).items() if key not in ("precision", "weights_file")}
@@ -132,6 +131,7 @@ def _scale(bag: Bag) -> _Scale:
     return _Scale(bag.slide_mpp, recipe.mpp or side_um / tile_px, tile_px)
 
 
-def _encoder_name(bag: Bag) -> str:
-    name = re.sub(f"^({'|'.join(OTHER_TOOLS)})", "", bag.recipe.encoder or "unknown")
+def _encoder_name(bag: Bag, tool: Layout) -> str:
+    """Another tool's name keeps its prefix: the same name may mean other weights here."""
+    name = (bag.recipe.encoder or "unknown").removeprefix(f"{tool}:")
     return re.sub(r"[^\w.-]+", "_", Path(name).name)

@@ -14,7 +14,7 @@ from histograph.features.files import read_description
 from histograph.features.pipeline import Extraction, OnTiled, Pipeline
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
-from histograph.parallel.workers import THIS_PROCESS, Workers
+from histograph.parallel.workers import THIS_PROCESS, WorkerLost, Workers
 from histograph.progress import progress_bar
 from histograph.slides.opening import slide_files
 
@@ -53,7 +53,7 @@ def extract_slides(
         _share_out(work, stale, workers, result)
     elif stale:
         result.include(work(stale))
-    for name in result.extracted:
+    for name in result.extracted + result.unchanged:
         _outdated(folder, name).unlink(missing_ok=True)
     result.seconds = time.perf_counter() - started
     return result
@@ -79,12 +79,20 @@ class _Extracting:
 def _share_out(work: _Extracting, slides: dict[str, Path], workers: Workers, result: Extraction) -> None:
     shares = _shares(slides)
     with progress_bar("Extracting", len(slides), "slides") as bar:
-        for first, done in workers.each(work, shares):
-            if isinstance(done, InputError):
-                result.failures += [Failure(str(path), done.cause, done.remedy) for path in shares[first].values()]
-            else:
-                result.include(done)
-            bar.update(len(shares[first]))
+        while shares:
+            suspects: dict[str, Path] = {}
+            for first, done in workers.each(work, shares):
+                if not isinstance(done, InputError):
+                    result.include(done)
+                elif not isinstance(done, WorkerLost):
+                    raise done  # the encoder's fault, not a slide's
+                elif len(shares[first]) > 1:
+                    suspects |= shares[first]
+                    continue
+                else:
+                    result.failures.append(Failure(str(slides[first]), done.cause, done.remedy))
+                bar.update(len(shares[first]))
+            shares = {name: {name: path} for name, path in suspects.items()}
     result.extracted.sort()
 
 

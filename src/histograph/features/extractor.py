@@ -1,9 +1,7 @@
 """Settling everything that decides a cohort's features, before any are made."""
 
 import functools
-import hashlib
 import json
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -13,7 +11,6 @@ from typing import Self
 import h5py
 import numpy as np
 
-from histograph import options
 from histograph.arrays import Floats, Pixels
 from histograph.encoders.encoder import Encoder
 from histograph.encoders.resizing import view
@@ -25,35 +22,15 @@ from histograph.encoders.runtime import (
     precisions_here,
     settle_runtime,
 )
-from histograph.errors import HistographError, InputError, UsageError
+from histograph.errors import InputError, UsageError
+from histograph.features.calibration import calibration_name, keep_calibration
 from histograph.features.files import read_description
 from histograph.features.recipe import Recipe
+from histograph.features.tiler import Tiler
 from histograph.options import Precision, RuntimeName
 from histograph.parallel.workers import THIS_PROCESS, Portable, Workers
 from histograph.progress import log, seconds_of
-from histograph.slides.isolated import IsolatedSlide
-from histograph.slides.masks import find_mask
-from histograph.slides.tiling import TilingSettings, tile_slide
-from histograph.storage import hash_file, write_bytes
-
-_CALIBRATION_TILES = 64
-_CALIBRATION_SLIDES = 16
-
-
-@dataclass(frozen=True)
-class Tiler:
-    settings: TilingSettings
-    masks: Path | None = None
-    """One mask, or a folder of them named by slide."""
-    views: int = 1
-    whole_image_only: bool = False
-
-    def __post_init__(self) -> None:
-        if self.views not in options.VIEWS:
-            raise UsageError(f"--views is {self.views}. Choose from {', '.join(map(str, options.VIEWS))}.")
-
-    def mask_for(self, slide_id: str) -> Path | None:
-        return find_mask(self.masks, slide_id) if self.masks else None
+from histograph.storage import hash_file
 
 
 @dataclass(frozen=True)
@@ -75,7 +52,11 @@ class Extractor(Portable):
     @property
     def precision_here(self) -> SettledPrecision:
         """A worker that joins late may lack the cohort's half precision. fp32 can stand in for that."""
-        return self.precision if self.precision in offered_precisions(self.runtime_name) else "fp32"
+        if self.precision in offered_precisions(self.runtime_name):
+            return self.precision
+        if not self.precision_is_free:
+            raise UsageError(f"A worker cannot do {self.precision}. Leave --precision out, or give fp32.")
+        return "fp32"
 
     @functools.cached_property
     def runtime(self) -> Runtime:
@@ -122,23 +103,6 @@ class Extractor(Portable):
         )
 
 
-def calibration_name(calibration_hash: str) -> str:
-    return f"int8-{calibration_hash[:16]}.calibration"
-
-
-def copy_calibration(calibration_hash: str, beside: Iterable[Path], folder: Path) -> None:
-    """Give a model its own copy of the int8 calibration that lies in one of the folders `beside`."""
-    name = calibration_name(calibration_hash)
-    found = next((place / name for place in beside if (place / name).is_file()), None)
-    if found is None:
-        raise InputError(
-            name,
-            "is not beside the int8 features that it made",
-            "Copy it from the folder that `extract` wrote",
-        )
-    write_bytes(folder / name, found.read_bytes())
-
-
 def settle_extractor(
     encoder: Encoder,
     tiler: Tiler,
@@ -172,7 +136,7 @@ def settle_extractor(
             f"--runtime {runtime} cannot do {precision} on every processor in use. Choose from {', '.join(offered)}."
         )
     if settled == "int8":
-        calibration = _keep_calibration(calibration, encoder, tiler, slides, folder)
+        calibration = keep_calibration(calibration, encoder, tiler, slides, folder)
     return Extractor(encoder, tiler, runtime, settled, calibration, is_free)
 
 
@@ -183,44 +147,3 @@ def _earlier_recipe(folder: Path, encoder: Encoder) -> Recipe | None:
             if description and description[0].weights_sha256 == encoder.weights_hash:
                 return description[0]
     return None
-
-
-def _keep_calibration(
-    given: Path | None, encoder: Encoder, tiler: Tiler, slides: dict[str, Path], folder: Path
-) -> Path:
-    """Put the calibration beside the features that depend on it, making it first if none is given."""
-    if given is None:
-        from histograph.encoders.quantisation import calibrate
-
-        log.info("Calibrating %s for int8, once for this folder", encoder.entry.name)
-        content = calibrate(encoder, _sample_tiles(slides.items(), tiler))
-    elif given.is_file():
-        content = given.read_bytes()
-    else:
-        raise InputError(given, "this int8 calibration is missing", "Put it back, or give its place with --calibration")
-    kept = folder / calibration_name(hashlib.sha256(content).hexdigest())
-    if kept != given:
-        write_bytes(kept, content)
-    return kept
-
-
-def _sample_tiles(slides: Iterable[tuple[str, Path]], tiler: Tiler) -> Pixels:
-    """Tiles from across the cohort. A slide that fails is passed over here, and reported by extraction."""
-    rng = np.random.default_rng(0)
-    candidates = list(slides)
-    each = max(_CALIBRATION_TILES // min(len(candidates), _CALIBRATION_SLIDES), 1)
-    tiles: list[Pixels] = []
-    problem: HistographError | str = "no tissue was found"
-    for index in rng.permutation(len(candidates)):
-        name, path = candidates[index]
-        try:
-            with IsolatedSlide(path) as slide:
-                tiling = tile_slide(slide, tiler.settings, tiler.mask_for(name))
-                tiles += [tiling.read(slide, slice(i, i + 1)) for i in rng.permutation(len(tiling.coords))[:each]]
-        except InputError as error:
-            problem = error
-        if len(tiles) >= _CALIBRATION_TILES:
-            break
-    if not tiles:
-        raise HistographError(f"No slide gave tiles to calibrate int8 on: {problem}")
-    return np.concatenate(tiles)

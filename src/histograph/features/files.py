@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from histograph.arrays import Floats
-from histograph.errors import InputError
+from histograph.errors import InputError, require_known_format
 from histograph.features.bag import Bag
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
@@ -114,8 +114,7 @@ def read_description(file: h5py.File) -> tuple[Recipe, Source] | None:
     found = {key: value.item() if isinstance(value, np.generic) else value for key, value in file.attrs.items()}
     if _VERSION_KEY not in found:
         return None
-    if found[_VERSION_KEY] > FORMAT_VERSION:
-        raise InputError(file.filename, "was written by a newer Histograph", "Upgrade Histograph")
+    require_known_format(file.filename, found[_VERSION_KEY], FORMAT_VERSION)
     return Recipe(**_pick(found, Recipe)), Source(**_pick(found, Source, _SOURCE_PREFIX))
 
 

@@ -1,5 +1,6 @@
 """What CLAM, TRIDENT and STAMP say of their tiles: where they are, in which unit, and how they were made."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,13 @@ import h5py
 import numpy as np
 
 from histograph.arrays import Floats
-from histograph.discovery import CLAM_FEATURES, slide_id
+from histograph.discovery import slide_id
 from histograph.errors import InputError
 from histograph.features.bag import Bag
 from histograph.features.files import MPP_AT_1X
 from histograph.features.recipe import Recipe
 
-_FIRST_STAMP_PX, _FIRST_STAMP_UM = 224, 256.0  # its first release recorded neither, and had no other size
+_FIRST_STAMP_PX, _FIRST_STAMP_UM = 224, 256.0  # its early releases did not record them
 
 
 def placed(bag: Bag, coords: Floats, side: float | None) -> Bag:
@@ -30,8 +31,8 @@ def usual_stride(coords: Floats) -> float:
     return float(np.median(KDTree(coords).query(coords, 2, p=np.inf)[0][:, 1])) or 1.0
 
 
-def from_trident(bag: Bag, file: h5py.File) -> Bag:
-    """Its magnifications are nominal, so the pixel sizes that follow from them are too."""
+def from_trident(bag: Bag, file: h5py.File, slide_mpp: float | None) -> Bag:
+    """Its magnifications are nominal, so a pixel size that the user gives is the better one."""
     tiling, encoder = file["coords"].attrs if "coords" in file else {}, _text(file["features"].attrs.get("encoder"))
     power, level0_power = tiling.get("target_magnification"), tiling.get("level0_magnification")
     recipe = Recipe(
@@ -40,20 +41,22 @@ def from_trident(bag: Bag, file: h5py.File) -> Bag:
         mpp=MPP_AT_1X / float(power) if power else None,
         tile_px=int(tiling["patch_size"]) if power and "patch_size" in tiling else None,
     )
-    return replace(bag, recipe=recipe, slide_mpp=MPP_AT_1X / float(level0_power) if level0_power else None)
+    return replace(
+        bag, recipe=recipe, slide_mpp=slide_mpp or (MPP_AT_1X / float(level0_power) if level0_power else None)
+    )
 
 
 def from_stamp(bag: Bag, file: h5py.File, slide_mpp: float | None) -> Bag:
     """Its positions are in micrometres, and stay so unless the slide's pixel size is known."""
     found, coords, extractor = file.attrs, bag.coords, _text(file.attrs.get("extractor"))
     side_um = found.get("tile_size_um") or (found.get("tile_size") if _text(found.get("unit")) == "um" else None)
-    side_px = found.get("tile_size_px")
+    side_px = found.get("tile_size_px", _FIRST_STAMP_PX)
     if coords is not None and not side_um:
         if len(coords) > 1 and round(usual_stride(coords)) != _FIRST_STAMP_PX:
             raise InputError(bag.path, "does not say in which unit its coords are", "Extract it with a current STAMP")
-        coords, side_um, side_px = coords * _FIRST_STAMP_UM / _FIRST_STAMP_PX, _FIRST_STAMP_UM, _FIRST_STAMP_PX
-    mpp = float(side_um / side_px) if side_um and side_px else None
-    recipe = Recipe(bag.recipe.width, extractor and f"stamp:{extractor}", mpp=mpp, tile_px=side_px and int(side_px))
+        coords, side_um = coords * _FIRST_STAMP_UM / _FIRST_STAMP_PX, _FIRST_STAMP_UM
+    mpp = float(side_um / side_px) if side_um else None
+    recipe = Recipe(bag.recipe.width, extractor and f"stamp:{extractor}", mpp=mpp, tile_px=int(side_px))
     bag = replace(bag, recipe=recipe, slide_mpp=slide_mpp)
     if coords is None or not side_um:
         return bag
@@ -71,21 +74,20 @@ def _on_exact_grid(coords: Floats, side: float) -> tuple[Floats, float]:
 
 
 def clam_patches_of(path: Path) -> Path | None:
-    """The file in which CLAM keeps the positions and size of the tiles whose features are at `path`."""
+    """The file in which CLAM keeps the size of the tiles whose features are at `path`."""
     folder = path.absolute().parent
     patches = folder.parent / "patches" / f"{slide_id(path.name)}.h5"
-    return patches if folder.name in CLAM_FEATURES and patches.is_file() else None
+    return patches if folder.name == "h5_files" and patches.is_file() else None
 
 
 def from_clam(bag: Bag) -> Bag:
-    """Patches that are not these features' own, as after tiling again, are passed over."""
-    if (patches := clam_patches_of(bag.path)) is None:
-        return bag
-    with h5py.File(patches, "r") as file:
-        coords, tiling = np.asarray(file["coords"], np.float64), dict(file["coords"].attrs)
-    if len(coords) != len(bag.features) or not (bag.coords is None or np.array_equal(coords, bag.coords)):
-        return bag
-    return placed(bag, coords, round(tiling.get("patch_size", 0) * np.ravel(tiling.get("downsample", 1))[0]))
+    """Patches that are damaged, or not these features' own as after tiling again, are passed over."""
+    if bag.coords is not None and (patches := clam_patches_of(bag.path)):
+        with suppress(OSError, KeyError), h5py.File(patches, "r") as file:
+            if np.array_equal(file["coords"], bag.coords):
+                tiling = file["coords"].attrs
+                return placed(bag, bag.coords, round(tiling["patch_size"] * np.ravel(tiling.get("downsample", 1))[0]))
+    return bag
 
 
 def _text(value: Any) -> str | None:

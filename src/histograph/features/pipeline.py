@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from histograph.features.files import write_features
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
 from histograph.features.texture import texture_of
+from histograph.parallel.guard import shared_reader
 from histograph.progress import progress_bar
 from histograph.slides.isolated import IsolatedSlide, start_reader
 from histograph.slides.slide import Slide
@@ -98,6 +100,11 @@ class Pipeline:
                     self._finish_oldest()
             while self._jobs:
                 self._finish_oldest()
+        except KeyboardInterrupt:
+            for job in self._jobs:
+                job.slide.close()
+            shared_reader().stop()  # or a read that hangs would be waited for
+            raise
         finally:
             self._pool.shutdown(cancel_futures=True)
             self._bar.close()
@@ -106,13 +113,11 @@ class Pipeline:
         self._result.reading_share = self._reading_seconds / (self._working_seconds or 1)
 
     def _start(self, name: str, path: Path) -> None:
-        slide = None
         try:
-            slide = IsolatedSlide(path)
-            self._jobs.append(self._submit(name, slide))
+            with ExitStack() as unless_started:
+                self._jobs.append(self._submit(name, unless_started.enter_context(IsolatedSlide(path))))
+                unless_started.pop_all()
         except InputError as error:
-            if slide is not None:
-                slide.close()
             self._result.failures.append(error.as_failure())
             self._bar.total -= 1
 
@@ -156,11 +161,11 @@ class Pipeline:
         except InputError as error:
             wait([batch for batch in job.batches if not batch.cancel()])
             result.failures.append(error.as_failure())
+            self._bar.total -= 1
         else:
             result.extracted.append(job.name)
             result.tiles += len(job.tiling.coords)
         self._bar.n = len(result.extracted)
-        self._bar.total -= job.name not in result.extracted[-1:]
         self._jobs.popleft().slide.close()
 
     def _collect(self, job: _Job) -> Iterator[tuple[Floats, Floats]]:

@@ -1,5 +1,6 @@
 """Reading a bag from our feature files, other tools' HDF5, and bare `.pt` and `.npy` arrays."""
 
+import statistics
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from histograph.arrays import Floats
 from histograph.discovery import slide_id
-from histograph.errors import InputError, require_utf8
+from histograph.errors import InputError, briefly, require_utf8
 from histograph.features.bag import Bag
 from histograph.features.files import read_description
 from histograph.features.other_tools import from_clam, from_stamp, from_trident, placed
@@ -27,29 +28,31 @@ def read_bag(path: Path, declared: Declaration | None = None) -> Bag:
     require_utf8(path.name, path)
     declared = declared or Declaration()
     try:
-        if path.suffix.lower() == ".h5":
-            bag = _read_hdf5(path, declared.slide_mpp)
-        else:
-            bag = from_clam(_bare(path, _read_array(path)))
+        bag = _read_hdf5(path, declared.slide_mpp) if path.suffix.lower() == ".h5" else _bare(path, _read_array(path))
     except InputError:
         raise
     except Exception as error:  # h5py, NumPy and PyTorch each have their own
-        detail = str(error).strip().partition("\n")[0][:200]
-        raise InputError(path, f"cannot be read as features ({detail})", _AGAIN) from error
+        raise InputError(path, f"cannot be read as features ({briefly(error)})", _AGAIN) from error
     if bag.texture is not None and bag.texture.shape != (len(bag.features), TEXTURE_WIDTH):
         raise InputError(path, f"has {len(bag.features)} tiles but a texture of shape {bag.texture.shape}", _AGAIN)
     _require_finite(path, bag.features, bag.whole_image, bag.texture)
     return replace(bag, recipe=declared.complete(bag.recipe), slide_mpp=bag.slide_mpp or declared.slide_mpp)
 
 
-def require_one_recipe(paths: Iterable[Path], declared: Declaration) -> None:
-    """Refuse a mixed cohort before any of it is used. A file that cannot be read is left for its use to report."""
-    recipes = {}
+def require_one_recipe(paths: Iterable[Path], declared: Declaration) -> float | None:
+    """Refuse a mixed cohort before any of it is used. A file that cannot be read is left for its use to report.
+
+    Returns the usual tile size among the files that record none.
+    """
+    recipes, guesses = {}, []
     for path in paths:
         with suppress(InputError):
-            recipes[str(path)] = read_bag(path, declared).recipe
+            recipes[str(path)] = (bag := read_bag(path, declared)).recipe
+            if bag.tile_size_is_guessed and bag.tile_level0_px:
+                guesses.append(bag.tile_level0_px)
     if recipes:
         shared_recipe(recipes)
+    return statistics.mode(guesses) if guesses else None
 
 
 def _require_finite(path: Path, *parts: Floats | None) -> None:
@@ -97,7 +100,7 @@ def _read_hdf5(path: Path, slide_mpp: float | None) -> Bag:
         if name == "feats":
             bag = from_stamp(bag, file, file.attrs.get("slide_mpp", slide_mpp))
         else:
-            bag = from_trident(from_clam(bag), file)
+            bag = from_trident(from_clam(bag), file, slide_mpp)
         if (description := read_description(file)) is None:
             return bag
         whole_image, texture = (np.asarray(file[n]) if n in file else None for n in ("whole_image", "texture"))

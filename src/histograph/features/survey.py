@@ -9,9 +9,9 @@ from PIL import Image
 
 from histograph.arrays import Floats
 from histograph.errors import require_utf8
-from histograph.features.extractor import Tiler
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration, Recipe
+from histograph.features.tiler import Tiler
 from histograph.slides.isolated import IsolatedSlide
 from histograph.slides.opening import slide_files
 from histograph.slides.scale import pixel_size

@@ -4,17 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from histograph.arrays import library_of
+
 _SCALES = 3
 TEXTURE_WIDTH = 3 * _SCALES
 _AXES = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]], np.float32).T / np.sqrt([3, 2, 6], dtype=np.float32)
 _ROUNDING = 0.1  # about the variance that 8 bits add
 
 
-def texture_of(tiles: Any, library: Any = np) -> Any:
+def texture_of(tiles: Any) -> Any:
     """(batch, 9): at 1, 2 and 4 px, the mean log-energy of the diagonal Haar wavelet in grey and two colour axes.
 
-    The logarithm lets the quietest places count most. `library` is NumPy, or PyTorch for a gradient.
+    The logarithm lets the quietest places count most. `tiles` may be a tensor, for a gradient.
     """
+    library = library_of(tiles)
     x, energies = library.moveaxis(tiles @ library.asarray(_AXES), 3, 1), []
     for _ in range(_SCALES):
         side = x.shape[2] // 2 * 2

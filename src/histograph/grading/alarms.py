@@ -17,7 +17,7 @@ from histograph.regression.ridge import inverse_spread
 from histograph.regression.tensors import StoredTensors
 
 TAMPER_FALSE_ALARMS, NOVELTY_FALSE_ALARMS = 0.05, 0.01
-_MOST_REFERENCES = 2048
+_MOST_REFERENCES, _MOST_CALIBRATING = 2048, 8192
 _MOST_TILES_A_SLIDE = 64
 _FINE_COLOUR, _OTHERS = [1, 2], [0, 3, 4, 5, 6, 7, 8]  # columns of a texture
 _PEAK_HANDICAP = 1.0  # deviations: most of the false alarms are left to the mean, which catches more attacks
@@ -31,15 +31,17 @@ class NoveltyAlarm(StoredTensors):
     references: Tensor
 
     @classmethod
-    def fit(cls, means: Tensor, patients: Integers, known: Integers, held_out: Integers) -> Self:
+    def fit(cls, bags: Sequence[Tensor], patients: Integers, known: Integers, held_out: Integers) -> Self:
         known = np.random.default_rng(0).permutation(known)[:_MOST_REFERENCES]
-        scale = inverse_spread(means[known])
-        distances = torch.cdist(means[held_out] * scale, means[known] * scale)
+        held_out = np.random.default_rng(1).permutation(held_out)[:_MOST_CALIBRATING]
+        references, others = (torch.stack([bags[row].mean(dim=0) for row in rows]) for rows in (known, held_out))
+        scale = inverse_spread(references)
+        distances = torch.cdist(others * scale, references * scale)
         nearest = distances.masked_fill(torch.from_numpy(patients[held_out, None] == patients[known]), math.inf).amin(
             dim=1
         )
         scale = scale / _threshold(nearest, NOVELTY_FALSE_ALARMS).clamp_min(1e-6)
-        return cls(scale=scale, references=means[known] * scale)
+        return cls(scale=scale, references=references * scale)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.linalg.vector_norm(x.mean(dim=0) * self.scale - self.references, dim=1).amin()

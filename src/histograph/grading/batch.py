@@ -1,7 +1,7 @@
 """Slides as the networks see them."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from histograph.graphs.neighbours import tile_edges
 from histograph.graphs.tile_graph import GraphUnion, TileGraph
 
 _MOST_PADDED_TILES = 65_536
+_NARROW = 16
 
 
 class Sample:
@@ -97,11 +98,20 @@ class Batch:
         shape = (*self.is_tile.shape, values.shape[1])
         if shape[0] * shape[1] == len(values):
             return values.view(shape)
-        places = self.is_tile.flatten().nonzero()[:, 0]
-        return values.new_full((shape[0] * shape[1], shape[2]), fill).index_copy(0, places, values).view(shape)
+        return values.new_full((shape[0] * shape[1], shape[2]), fill).index_copy_(0, self._places, values).view(shape)
+
+    @cached_property
+    def _places(self) -> Tensor:
+        return self.is_tile.flatten().nonzero()[:, 0]
 
     def mean(self, values: Tensor) -> Tensor:
-        return self.padded(values).sum(dim=1) / self.sizes[:, None]
+        return self.pooled(values, torch.sum) / self.sizes[:, None]
+
+    def pooled(self, values: Tensor, reduce: Callable[[Tensor, int], Tensor]) -> Tensor:
+        """(slides, channels). Wide values are not padded, which would copy them."""
+        if values.shape[1] <= _NARROW and reduce is torch.sum:
+            return self.padded(values).sum(dim=1)
+        return torch.stack([reduce(part, 0) for part in values.split(self.sizes.tolist())])
 
     def with_features(self, x: Tensor, whole_image: Tensor) -> "Batch":
         return replace(self, x=x, whole_image=whole_image)

@@ -75,7 +75,4 @@ def fit_voter(samples: Sequence[Sample], labels: Integers, patients: Integers, c
     slide_of, x = np.repeat(slides, [len(part) for part in means]), torch.cat(means)
     regression = KernelRidge(x, inverse_spread(x), _GAMMA, patients[slide_of])
     targets = functional.one_hot(torch.from_numpy(labels[slide_of]), classes).float()
-    solutions = (regression.solve(targets, ridge) for ridge in _RIDGES)
-    return Voter(
-        min(solutions, key=lambda each: float((each.left_out - targets).square().sum())).model, torch.tensor(lattice)
-    )
+    return Voter(regression.best(targets, _RIDGES), torch.tensor(lattice))

@@ -52,7 +52,7 @@ class Dataset:
     def likely_duplicates(self) -> list[tuple[int, int]]:
         means = np.empty((len(self.slides), self.recipe.width), np.float32)
         for mean, sample in zip(means, self.samples, strict=True):
-            mean[:] = sample.x.mean(dim=0)
+            mean[:] = sample.x.numpy().mean(axis=0)
         return likely_duplicates(means)
 
     @cached_property
@@ -60,8 +60,10 @@ class Dataset:
         """Slides of one patient share a number, as do copies and duplicates of one slide."""
         keys = [[*slide.fingerprints, *slide.case.keys(slide.id)] for slide in self.slides]
         for pair in self.likely_duplicates:
-            for slide in pair:
-                keys[slide].append(pair)
+            # A few chance pairs would chain patients with many slides into one group, so known patients overrule them.
+            if any(self.slides[slide].case.patient is None for slide in pair):
+                for slide in pair:
+                    keys[slide].append(pair)
         return group_by_shared_keys(keys)
 
     @property

@@ -11,9 +11,9 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from histograph.arrays import Floats
+from histograph.arrays import Floats, under
 from histograph.cohort.classes import Classes
-from histograph.errors import InputError
+from histograph.errors import InputError, briefly, require_known_format
 from histograph.features.recipe import Recipe
 from histograph.grading.batch import Batch, Sample
 from histograph.grading.decision import GradeRule, decide
@@ -21,7 +21,6 @@ from histograph.grading.member import Member
 from histograph.grading.safeguards import Safeguards
 from histograph.grading.settings import Settings
 from histograph.regression.ridge import KernelModel
-from histograph.regression.tensors import under
 from histograph.storage import write_bytes, write_text
 
 FORMAT_VERSION = 1
@@ -101,8 +100,7 @@ class Grader(nn.Module):
             )
         try:
             stored = json.loads((folder / CARD_FILE).read_bytes())
-            if stored["format_version"] > FORMAT_VERSION:
-                raise InputError(folder, "was written by a newer Histograph", "Upgrade Histograph")
+            require_known_format(folder, stored["format_version"], FORMAT_VERSION)
             card = _CARD.validate_python(stored)
             weights = (folder / Path(stored["weights"]).name).read_bytes()
             if hashlib.sha256(weights).hexdigest() != stored["weights_sha256"]:
@@ -113,7 +111,6 @@ class Grader(nn.Module):
             safeguards = Safeguards.from_tensors(found) if (found := under(tensors, "safeguards")) else None
             return cls(card, members, KernelModel(**under(tensors, "tile_scorer")), safeguards)
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-            detail = " ".join(str(error).split())[:200]
             raise InputError(
-                folder, f"holds a damaged model ({detail})", "Restore it from a copy, or train again"
+                folder, f"holds a damaged model ({briefly(error)})", "Restore it from a copy, or train again"
             ) from error

@@ -6,12 +6,12 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from histograph.arrays import under
 from histograph.grading.batch import Batch, Sample, within_memory
 from histograph.grading.models import NETWORKS
 from histograph.grading.settings import Settings
 from histograph.grading.summary_head import SummaryHead, summarise
 from histograph.regression.ridge import KernelModel
-from histograph.regression.tensors import under
 from histograph.regression.whitening import Whitening
 
 
@@ -44,7 +44,7 @@ class Member(nn.Module):
 
     def standardise(self, batch: Batch) -> Batch:
         """A slide without a whole-image vector has the mean of its tiles stand in."""
-        x = (batch.x - self.centres[0]) / self.spreads[0]
+        x = torch.addcmul(-self.centres[0] / self.spreads[0], batch.x, 1 / self.spreads[0])
         whole_image = (batch.whole_image - self.centres[1]) / self.spreads[1]
         return batch.with_features(x, torch.where(batch.has_whole_image[:, None], whole_image, batch.mean(x)))
 

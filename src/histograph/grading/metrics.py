@@ -1,6 +1,7 @@
 """Accuracy, kappa and AUROC, with intervals from resampling patients."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,8 +89,16 @@ def accuracy_and_kappa(
     return float(accuracy), None if np.isnan(kappa) else float(kappa)
 
 
+def grade_name(names: Sequence[str], index: int, otherwise: str = "") -> str:
+    return otherwise if index == NO_GRADE else names[index]
+
+
+def furthest_grade(labels: Integers | int, classes: int) -> Integers:
+    return np.where(2 * labels < classes, classes - 1, 0)
+
+
 def _graded(labels: Integers, predictions: Integers, classes: int) -> Integers:
-    return np.where(predictions == NO_GRADE, np.where(2 * labels < classes, classes - 1, 0), predictions)
+    return np.where(predictions == NO_GRADE, furthest_grade(labels, classes), predictions)
 
 
 def _agreement(confusion: Floats, ordered: bool) -> tuple[Floats, Floats, Floats]:

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from histograph.arrays import Integers
+from histograph.arrays import Integers, under
 from histograph.errors import HistographError
 from histograph.grading.batch import Batch, Sample, within_memory
+from histograph.grading.checkpoints import optimiser_tensors, read_checkpoint, restore_optimiser
 from histograph.grading.member import Member
 from histograph.grading.models.network import Output
 from histograph.grading.settings import Settings
-from histograph.regression.tensors import optimiser_tensors, read_checkpoint, restore_optimiser, under
 from histograph.storage import write_bytes
 
 SECONDS_BETWEEN_CHECKPOINTS = 15.0

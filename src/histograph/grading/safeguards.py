@@ -10,13 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from histograph import options
-from histograph.arrays import Floats, Integers
+from histograph.arrays import Floats, Integers, under
 from histograph.errors import UsageError
 from histograph.grading.alarms import NoveltyAlarm, TamperAlarm
 from histograph.grading.batch import Sample
 from histograph.grading.certificate import Voter, fit_voter
 from histograph.regression.ridge import KernelModel
-from histograph.regression.tensors import under
 
 Reason = Literal["uncertain", "unlike the training data", "looks tampered with"]
 
@@ -71,7 +70,7 @@ class Safeguards(nn.Module):
         textures = [sample.texture for sample in samples if sample.texture is not None]
         return cls(
             torch.from_numpy(np.sort(probabilities[np.arange(len(held_out)), labels[held_out]])),
-            NoveltyAlarm.fit(torch.stack([sample.x.mean(dim=0) for sample in samples]), patients, known, held_out),
+            NoveltyAlarm.fit([sample.x for sample in samples], patients, known, held_out),
             TamperAlarm.fit(textures, patients) if len(textures) == len(samples) else None,
             fit_voter([samples[i] for i in known], labels[known], patients[known], probabilities.shape[1]),
         )

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from histograph.errors import HistographError
+from histograph.errors import HistographError, InputError
 from histograph.grading.grader import CARD_FILE, Grader
 from histograph.parallel.workers import Portable
 from histograph.storage import hash_file
@@ -26,7 +26,10 @@ class StoredGrader(Portable):
 
     @cached_property
     def grader(self) -> Grader:
-        again = self.open(self.folder)
+        try:
+            again = self.open(self.folder)
+        except InputError as error:  # or each slide would be blamed for it
+            raise HistographError(f"On a worker, {error}") from error
         if again != self:
             raise HistographError(f"{self.folder} is another model on a worker, or has changed. Run this again.")
         return again.grader

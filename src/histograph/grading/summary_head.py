@@ -4,7 +4,6 @@ On a few hundred slides it is ahead of every network. Its settings are chosen, a
 by leaving out one training patient at a time.
 """
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,10 +25,7 @@ _RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 
 def summarise(batch: Batch) -> Tensor:
     """(slides, 4, width): the mean, maximum and minimum over tiles, and the whole-image vector."""
-    highest, lowest = (
-        batch.padded(batch.x, -math.inf).amax(dim=1),
-        batch.padded(batch.x, math.inf).amin(dim=1),
-    )
+    highest, lowest = batch.pooled(batch.x, torch.amax), batch.pooled(batch.x, torch.amin)
     return torch.stack([batch.mean(batch.x), highest, lowest, batch.whole_image], dim=1)
 
 

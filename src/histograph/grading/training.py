@@ -1,6 +1,6 @@
 """Cross-validated training of a grader, from a dataset to a model and its honest figures."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from histograph.cohort.names import patient_keys
 from histograph.grading.crossvalidation import HeldOut, hold_out_each
 from histograph.grading.dataset import Dataset
 from histograph.grading.decision import mean_rule
-from histograph.grading.fitting import Fitter
+from histograph.grading.fitting import Fitter, fitting_to
 from histograph.grading.folds import Fold
 from histograph.grading.grader import Grader, ModelCard, TrainedOn
 from histograph.grading.metrics import Metrics, measure
@@ -34,8 +34,7 @@ def train_grader(
 ) -> Trained:
     """Checkpoints go under `progress`, and are taken up again only for the same data and settings."""
     samples, labels, groups = dataset.samples, dataset.labels, dataset.groups
-    if any(sample.whole_image is None for sample in samples):
-        settings = replace(settings, whole_image=False)
+    settings = fitting_to(samples, settings)
     parts = [(fold.seen.tolist(), fold.validation is not None and fold.validation.tolist()) for fold in folds]
     folder = progress / hash_values(dataset.identity, asdict(settings), parts, seed)[:16]
     if folder.exists():

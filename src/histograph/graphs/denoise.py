@@ -32,9 +32,9 @@ def denoising_kernel(adjacency: SymmetricMatrix) -> SymmetricMatrix:
     return gram.with_values(0.5 * (1 - angle / math.pi) * gram.values)
 
 
-def denoise(x: Tensor, kernel: SymmetricMatrix, steps: int = STEPS, rate: float = RATE) -> Tensor:
+def denoise(x: Tensor, kernel: SymmetricMatrix, steps: int = STEPS) -> Tensor:
     """y = (I − (I − ηK)ᵗ) x: what the fit gives as the generator grows wide. `x` is (nodes, channels)."""
-    step = kernel.with_values((kernel.rows == kernel.columns).to(x.dtype) - rate * kernel.values)
+    step = kernel.with_values((kernel.rows == kernel.columns).to(x.dtype) - RATE * kernel.values)
     residual = x
     for _ in range(steps):
         residual = step @ residual
@@ -45,16 +45,14 @@ def denoise_by_fitting(
     x: Tensor,
     adjacency: SymmetricMatrix,
     steps: int = STEPS,
-    rate: float = RATE,
     width: int = 512,
-    seed: int = 0,
 ) -> Tensor:
     """Fit a fresh generator to each channel of `x` by gradient descent. Passes no gradient to `x`.
 
     Each column of Θ starts with a copy of opposite sign in b, so the output starts at zero.
     """
     adjacency = adjacency.with_values(adjacency.values.detach())
-    generator = torch.Generator(x.device).manual_seed(seed)
+    generator = torch.Generator(x.device).manual_seed(0)
     signs = torch.tensor([1.0, -1.0], device=x.device).repeat_interleave(width // 2) / math.sqrt(width)
     scales = x.detach().square().mean(dim=0).sqrt().clamp_min(1e-12) / _SIGNAL_SIZE
     fitted = []
@@ -65,6 +63,6 @@ def denoise_by_fitting(
                 theta.requires_grad_()
                 loss = 0.5 * (signal - (adjacency @ theta).relu() @ signs).square().sum()
                 (gradient,) = torch.autograd.grad(loss, theta)
-            theta = theta.detach().sub_(gradient, alpha=rate)
+            theta = theta.detach().sub_(gradient, alpha=RATE)
         fitted.append((adjacency @ theta).relu() @ signs)
     return torch.stack(fitted, dim=1) * scales

@@ -74,7 +74,8 @@ class _Product(torch.autograd.Function):
         ctx.matrix = matrix
         if values.requires_grad:
             ctx.save_for_backward(x)
-        return matrix._compressed @ x.contiguous()
+        product = x.new_zeros(x.shape)  # `@` would also copy the result
+        return torch.addmm(product, matrix._compressed, x.contiguous(), beta=0, out=product)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:

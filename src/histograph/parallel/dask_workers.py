@@ -1,7 +1,5 @@
 """The workers of a Dask cluster that the user has started."""
 
-import functools
-import importlib.metadata
 import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping
@@ -11,13 +9,14 @@ from typing import TypeVar
 
 import distributed
 
-from histograph.errors import HistographError, InputError, UsageError
+from histograph.errors import HistographError, InputError, UsageError, briefly
 from histograph.options import Scheduler
-from histograph.parallel.workers import Workers, pack, run_packed, worker_lost
+from histograph.parallel.workers import WorkerLost, Workers, pack, run_packed
 from histograph.progress import log
 
 T = TypeVar("T")
 R = TypeVar("R")
+_ROUNDS = 3
 
 
 class DaskWorkers(Workers):
@@ -26,27 +25,20 @@ class DaskWorkers(Workers):
     def __init__(self, scheduler: Scheduler, beacon: Path) -> None:
         self._beacon, self._client = beacon, _connect(scheduler)
 
-    def require_same_release(self) -> None:
-        release = functools.partial(importlib.metadata.version, "histograph")
-        try:
-            others = set(self.ask_each(release)) - {release()}
-        except importlib.metadata.PackageNotFoundError:
-            others = {"none"}
-        if others:
-            raise HistographError(
-                f"This is Histograph {release()}, and some workers have {min(others)}. Start them in this environment."
-            )
-
     def ask_each(self, question: Callable[[], R]) -> list[R]:
-        while True:
-            answers = self._client.run(question, on_error="return").values()
-            # A worker that has just died gives a broken connection, and no say.
-            if found := [answer for answer in answers if not isinstance(answer, OSError)]:
-                if error := next((answer for answer in found if isinstance(answer, Exception)), None):
-                    raise error
-                return found
-            log.info("Waiting for the cluster's first worker")
-            self._client.wait_for_workers(1)
+        for _ in range(_ROUNDS):
+            if not self._client.nthreads():
+                log.info("Waiting for the cluster's first worker")
+                self._client.wait_for_workers(1)
+            answers = list(self._client.run(question, on_error="return").values())
+            errors = [answer for answer in answers if isinstance(answer, Exception)]
+            # A worker that has just died gives a broken connection, and has no say.
+            if len(errors) < len(answers) and all(isinstance(error, OSError) for error in errors):
+                return [answer for answer in answers if not isinstance(answer, Exception)]
+            if ours := next((error for error in errors if isinstance(error, HistographError)), None):
+                raise ours
+        cause = briefly(errors[0]) if errors else "they keep leaving"
+        raise HistographError(f"The workers cannot run Histograph ({cause}). Start them in this environment.")
 
     def each(self, work: Callable[[T], R], items: Mapping[str, T]) -> Iterator[tuple[str, R | InputError]]:
         """Dask gives the item of a worker that dies to another."""
@@ -57,7 +49,7 @@ class DaskWorkers(Workers):
             try:
                 result = task.result()
             except distributed.KilledWorker:
-                result = worker_lost(names[task])
+                result = WorkerLost.on(names[task])
             except CancelledError as error:
                 raise HistographError("The Dask scheduler was lost. Run the same command again to carry on.") from error
             task.release()

@@ -12,12 +12,12 @@ from histograph.parallel.helper import Helper, HelperLost
 
 T = TypeVar("T")
 PATIENCE_S = 120.0
-_turn = threading.Lock()
+_lock = threading.Lock()
 
 
 def shared_reader() -> Helper:
     """Started on first use, and again after it is lost."""
-    with _turn:
+    with _lock:
         if not _reader_of(os.getpid()).is_alive:
             _reader_of.cache_clear()
         return _reader_of(os.getpid())
@@ -36,7 +36,7 @@ class Guard:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._turn = path, threading.Lock()
+        self._path, self._lock = path, threading.Lock()
         self._own: Helper | None = None
         self._fault: InputError | None = None
 
@@ -46,7 +46,9 @@ class Guard:
                 return shared_reader().call(function, *arguments, patience_s=PATIENCE_S)
             except HelperLost:
                 pass
-        with self._turn:
+        with self._lock:
+            if self._fault:
+                raise self._fault
             self._own = self._own or Helper()
         try:
             return self._own.call(function, *arguments, patience_s=PATIENCE_S)
@@ -56,6 +58,7 @@ class Guard:
             raise self._fault from None
 
     def close(self) -> None:
+        self._fault = self._fault or InputError(self._path, "was closed while being read", "Run this again")
         if self._own is not None:
             self._own.stop()
 

@@ -33,7 +33,7 @@ class Helper:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), **(environment or {})},
         )
         self._requests, self._answers = (cast(IO[bytes], pipe) for pipe in (self._process.stdin, self._process.stdout))
-        self._numbers, self._turn = itertools.count(), threading.Lock()
+        self._numbers, self._lock = itertools.count(), threading.Lock()
         self._waiting: dict[int, Future[bytes]] = {}
         self.is_alive = True
         threading.Thread(target=self._listen, daemon=True).start()
@@ -42,7 +42,7 @@ class Helper:
     def send(self, function: Callable[..., object], *arguments: object) -> Future[bytes]:
         """Start a call without waiting for it."""
         answer, request = Future[bytes](), pickle.dumps((function, arguments))
-        with self._turn:
+        with self._lock:
             if not self.is_alive:
                 answer.set_exception(HelperLost("crashed"))
                 return answer
@@ -73,7 +73,7 @@ class Helper:
                 number, answer = pickle.load(self._answers)
                 self._waiting.pop(number).set_result(answer)
         self.stop()
-        with self._turn, suppress(OSError), self._requests:
+        with self._lock, suppress(OSError), self._requests:
             for waiting in self._waiting.values():
                 waiting.set_exception(HelperLost("crashed"))
         self._process.wait()

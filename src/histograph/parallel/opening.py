@@ -19,7 +19,6 @@ def open_workers(scheduler: Scheduler | None, gpus: Sequence[str], folder: Path)
         from histograph.parallel.dask_workers import DaskWorkers
 
         with beacon_in(folder) as beacon, closing(DaskWorkers(scheduler, beacon)) as cluster:
-            cluster.require_same_release()
             yield cluster
     elif len(gpus) > 1:
         from histograph.parallel.gpu_workers import GpuWorkers

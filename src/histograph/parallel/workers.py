@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, nullcontext
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from histograph.errors import HistographError, InputError
+from histograph.progress import watched
 
 T = TypeVar("T")
 R = TypeVar("R")
-_turn = threading.Lock()
+_lock = threading.Lock()
 
 
 class Portable:
@@ -45,24 +46,39 @@ class Workers:
 THIS_PROCESS = Workers()
 
 
+class WorkerLost(InputError):
+    @classmethod
+    def on(cls, name: str) -> Self:
+        return cls(name, "each worker that took it up died", "Give the workers more memory, and run this again")
+
+
 def pack(work: Callable[[T], R], beacon: Path) -> bytes:
-    """Work for `run_packed`. A worker that cannot see the file `beacon` does not share the run's folders."""
-    return pickle.dumps((uuid.uuid4(), Path.cwd(), beacon.absolute(), pickle.dumps(work)))
+    """Work for `run_packed`. The file `beacon` lasts as long as the run."""
+    return pickle.dumps((uuid.uuid4(), _release(), Path.cwd(), beacon.absolute(), pickle.dumps(work)))
 
 
 def run_packed(packed: bytes, item: bytes) -> Any:
     """On a worker: one item at a time, however many threads it has, since one keeps its processor busy."""
-    run, folder, beacon, work = pickle.loads(packed)
-    if not beacon.exists():
-        raise HistographError(
-            f"A worker cannot see {beacon.parent}. Put the inputs and --out on a file system that all workers share."
-        )
-    with _turn, chdir(folder) if folder.is_dir() else nullcontext():
+    run, release, folder, beacon, work = pickle.loads(packed)
+    if release != _release():
+        raise HistographError(f"This is Histograph {release}, and a worker has {_release()}. Start it with the same.")
+
+    def require_beacon(_: object = None) -> None:
+        """Also at each step of progress, so that the work of an interrupted run stops writing."""
+        if not beacon.exists():
+            remedy = "Put the inputs and --out on a file system that all workers share"
+            raise HistographError(f"A worker cannot see {beacon.parent}. {remedy}.")
+
+    with _lock, chdir(folder) if folder.is_dir() else nullcontext(), watched(require_beacon):
+        require_beacon()
         return _attempt(_unpack(run, work), pickle.loads(item))
 
 
-def worker_lost(name: str) -> InputError:
-    return InputError(name, "each worker that took it up died", "Give the workers more memory, and run this again")
+@functools.cache
+def _release() -> str:
+    import importlib.metadata
+
+    return importlib.metadata.version("histograph")
 
 
 @functools.lru_cache(1)

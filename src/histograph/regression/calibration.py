@@ -1,8 +1,6 @@
 """Turning held-out scores into calibrated logits."""
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from histograph.arrays import Floats, Integers
 
@@ -15,6 +13,9 @@ def fit_blend(
     `terms` is (terms, slides, classes). Gaussian priors, w around `expected` and b around 0, keep a
     handful of slides, or perfectly separated ones, from giving certainty. One term is temperature scaling.
     """
+    from scipy.optimize import minimize  # slow to import, and grading a slide does not need it
+    from scipy.special import log_softmax
+
     count, _, classes = terms.shape
     truth = np.eye(classes)[labels]
     centre = np.concatenate([expected, np.zeros(classes)])

@@ -1,13 +1,14 @@
 """Kernel ridge regression with landmarks (Nyström), and its exact leave-one-group-out predictions."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from histograph.arrays import Integers
+from histograph.regression.formulas import kernel_scores, similarity, unit_length
 from histograph.regression.tensors import StoredTensors
 
 _MOST_LANDMARKS = 1024
@@ -24,7 +25,7 @@ class KernelModel(StoredTensors):
     bias: Tensor
 
     def forward(self, x: Tensor) -> Tensor:
-        return _kernel(_embed(x, self.centre, self.scale), self.landmarks, self.gamma) @ self.weight + self.bias
+        return kernel_scores(x, self.centre, self.scale, self.landmarks, self.gamma, self.weight, self.bias)
 
 
 class Solution(NamedTuple):
@@ -38,15 +39,15 @@ class KernelRidge:
 
     def __init__(self, x: Tensor, scale: Tensor, gamma: float, groups: Integers) -> None:
         centre, width = x.mean(dim=0), torch.tensor(gamma)
-        z = _embed(x, centre, scale).double()
+        z = unit_length((x - centre) * scale).double()
         chosen = np.random.default_rng(0).permutation(len(x))[:_MOST_LANDMARKS]
-        similarity = _kernel(z, z[chosen], width)
+        alike = similarity(z, z[chosen], width)
         self._kernel = {"centre": centre, "scale": scale, "landmarks": z[chosen], "gamma": width}
-        self._mean_similarity = similarity.mean(dim=0)
+        self._mean_similarity = alike.mean(dim=0)
 
-        values, vectors = torch.linalg.eigh(similarity[chosen])
+        values, vectors = torch.linalg.eigh(alike[chosen])
         whitening = vectors[:, values > 1e-5] / values[values > 1e-5].sqrt()
-        features = (similarity - self._mean_similarity) @ whitening
+        features = (alike - self._mean_similarity) @ whitening
         variances, axes = torch.linalg.eigh(features.T @ features)
         self._variances, self._features, self._to_weight = (
             variances.clamp_min(0),
@@ -59,6 +60,11 @@ class KernelRidge:
         self._groups_by_size = [
             torch.from_numpy(order[sizes[group_of[order]] == size].reshape(-1, size)) for size in np.unique(sizes)
         ]
+
+    def best(self, targets: Tensor, ridges: Iterable[float]) -> KernelModel:
+        """With the ridge that does best on the groups left out."""
+        solutions = (self.solve(targets, ridge) for ridge in ridges)
+        return min(solutions, key=lambda each: float((each.left_out - targets).square().sum())).model
 
     def solve(self, targets: Tensor, ridge: float) -> Solution:
         """`ridge` is in units of the kernel's variance.
@@ -76,14 +82,6 @@ class KernelRidge:
         weight = self._to_weight @ solution
         bias = targets.mean(dim=0) - self._mean_similarity @ weight
         return Solution(KernelModel(weight=weight, bias=bias, **self._kernel), left_out.float())
-
-
-def _embed(x: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
-    return functional.normalize(((x - centre) * scale).flatten(1), dim=1)
-
-
-def _kernel(z: Tensor, landmarks: Tensor, gamma: Tensor) -> Tensor:
-    return torch.exp(2 * gamma * (z @ landmarks.T - 1))
 
 
 def inverse_spread(x: Tensor) -> Tensor:

@@ -1,11 +1,6 @@
-"""Checkpoints, and taking stored tensors apart."""
+"""The base of the models that are fitted in closed form."""
 
-from pathlib import Path
-
-import safetensors
-import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 
 class StoredTensors(nn.Module):
@@ -15,31 +10,3 @@ class StoredTensors(nn.Module):
         super().__init__()
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.float().contiguous().clone())
-
-
-def under(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
-    """The part of a state dictionary whose keys start with `name`, without it."""
-    return {key.removeprefix(f"{name}."): value for key, value in tensors.items() if key.startswith(f"{name}.")}
-
-
-def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    with safetensors.safe_open(path, "pt") as file:
-        return {key: file.get_tensor(key).clone() for key in file.keys()}, file.metadata()  # noqa: SIM118
-
-
-def optimiser_tensors(optimiser: Optimizer) -> dict[str, Tensor]:
-    states = optimiser.state_dict()["state"]
-    return {f"optimiser.{index}.{name}": value for index, state in states.items() for name, value in state.items()}
-
-
-def restore_optimiser(optimiser: Optimizer, tensors: dict[str, Tensor]) -> None:
-    """Each moment takes its parameter's memory layout, which a fused optimiser takes for granted."""
-    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    states = {
-        index: {
-            name: torch.empty_like(parameter).copy_(value) if value.ndim else value for name, value in state.items()
-        }
-        for index, parameter in enumerate(parameters)
-        if (state := under(tensors, f"optimiser.{index}"))
-    }
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": states})

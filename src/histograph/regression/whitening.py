@@ -7,27 +7,25 @@ the noise in an image's mean. No labels are needed to find them.
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from histograph.regression.formulas import whiten
+from histograph.regression.tensors import StoredTensors
 
 _FLOOR = 0.1  # variances below this share of the mean variance are left alone
 _MOST_AXES = 1024
 _MOST_ROWS = 32_768
 
 
-class Whitening(nn.Module):
+class Whitening(StoredTensors):
     """x (I + S/floor)^-½, with S the covariance of the variation. With no axes it changes nothing."""
 
     axes: Tensor
     shrinkage: Tensor
 
-    def __init__(self, axes: Tensor, shrinkage: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("axes", axes.float().contiguous())
-        self.register_buffer("shrinkage", shrinkage.float().contiguous())
-
     @classmethod
     def none(cls, width: int) -> "Whitening":
-        return cls(torch.zeros(width, 0), torch.zeros(0))
+        return cls(axes=torch.zeros(width, 0), shrinkage=torch.zeros(0))
 
     @classmethod
     def against(cls, variation: Tensor) -> "Whitening":
@@ -36,10 +34,10 @@ class Whitening(nn.Module):
             return cls.none(variation.shape[1])
         variances, axes = torch.linalg.eigh((variation.T @ variation).double())
         kept = (1 + variances.clamp_min(0) / (_FLOOR * variances.mean())).rsqrt()
-        return cls(axes[:, -_MOST_AXES:], 1 - kept[-_MOST_AXES:])
+        return cls(axes=axes[:, -_MOST_AXES:], shrinkage=1 - kept[-_MOST_AXES:])
 
     def forward(self, x: Tensor) -> Tensor:
-        return x - (x @ self.axes * self.shrinkage) @ self.axes.T
+        return whiten(x, self.axes, self.shrinkage)
 
 
 def tile_variation(bags: Iterable[Tensor], count: int, width: int) -> Tensor:

@@ -7,7 +7,8 @@ from itertools import cycle
 from pathlib import Path
 from typing import get_args
 
-from histograph.reports.pages import MARKERS, Exhibit, Section, Table, as_png, as_text, new_chart, write_page
+from histograph.reports.charts import MARKERS, as_png, as_text, new_chart
+from histograph.reports.pages import Exhibit, Section, Table, write_page
 from histograph.reports.pictures import COLOURS
 from histograph.reports.tables import write_csv, write_records
 from histograph.robustness.attacks.table import Surface, Unit

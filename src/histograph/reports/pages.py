@@ -1,18 +1,13 @@
 """Self-contained HTML reports. They hold no script, and load nothing."""
 
 import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
 
 from histograph.storage import write_text
-
-MARKERS = "os^DvPX*"
 
 
 @dataclass(frozen=True)
@@ -50,20 +45,3 @@ def write_page(path: Path, title: str, lead: str, headlines: dict[str, str], sec
 
 def spelt(value: object) -> str:
     return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
-
-
-def new_chart(**labels: Any) -> tuple[Figure, Any]:
-    figure = Figure((4.9, 3.1), layout="constrained")
-    axes = figure.subplots(subplot_kw=labels)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
-
-
-def as_png(figure: Figure) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
-    return file.getvalue()
-
-
-def as_text(text: str) -> str:
-    """Matplotlib would read what lies between dollar signs as a formula."""
-    return text.replace("$", r"\$")

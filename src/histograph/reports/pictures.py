@@ -9,7 +9,7 @@ from PIL import Image, ImageFont
 
 from histograph.errors import InputError
 from histograph.features.source import Source
-from histograph.slides.opening import open_slide
+from histograph.slides.isolated import IsolatedSlide
 from histograph.slides.slide import Box, Slide
 from histograph.storage import atomic_path
 
@@ -34,7 +34,7 @@ def look_at_parts(source: Source | None, boxes: Sequence[Box | None], longest: i
     pictures = []
     with suppress(InputError):
         if source and source.is_still_there():
-            with open_slide(Path(source.path)) as slide:
+            with IsolatedSlide(Path(source.path)) as slide:
                 whole = slide.bounds
                 for box in boxes:
                     slide.bounds = box or whole

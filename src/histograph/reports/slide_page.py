@@ -10,7 +10,6 @@ from histograph.reports.grades import Prediction
 from histograph.reports.heatmap import draw_heatmap
 from histograph.reports.pages import Exhibit, Section, Table, write_page
 from histograph.reports.pictures import look_at_parts
-from histograph.retrieval.items import tile_boxes
 from histograph.slides.slide import Box
 from histograph.slides.zooming import as_jpeg
 
@@ -35,17 +34,18 @@ def write_slide_page(
     if prediction.conformal_set is not None:
         headlines["conformal set"] = ", ".join(prediction.conformal_set)
         headlines[f"vote, certified for {prediction.certified_tiles} tiles"] = str(prediction.vote)
-    boxes, rows = tile_boxes(bag), evidence.most_influential(_TILES_SHOWN)
+    boxes, rows = bag.boxes, evidence.most_influential(_TILES_SHOWN)
     places = [] if boxes is None else [Box(*box) for box in boxes[rows].tolist()]
     tiles = zip(look_at_parts(bag.source, places, _TILE_PX), places, strict=False)
     captions = {"heatmaps": "Heatmap", "tamper": "Tamper map"}
     sections = [
-        Section("Refer for review", "; ".join(prediction.review or ()).capitalize() + ".", warning=True),
         Section("Probabilities", tables=[Table(["class", "probability"], list(prediction.probabilities.items()))]),
         Section(
             "Evidence", exhibits=[Exhibit(as_jpeg(picture), captions[name], "jpeg") for name, picture in maps.items()]
         ),
-    ][not prediction.review :]
+    ]
+    if prediction.review:
+        sections.insert(0, Section("Refer for review", "; ".join(prediction.review).capitalize() + ".", warning=True))
     if exhibits := [Exhibit(as_jpeg(picture), f"x {box.x}, y {box.y}", "jpeg") for picture, box in tiles]:
         sections.append(Section("The tiles that mattered most", exhibits=exhibits))
     lead = f"{len(bag.features)} tiles. For research, not for diagnosis."

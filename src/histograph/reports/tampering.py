@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from histograph.arrays import Floats, Integers
 from histograph.grading.batch import Sample
-from histograph.reports.pages import as_png, as_text
+from histograph.reports.charts import as_png, as_text
 from histograph.reports.pictures import COLOURS
 from histograph.reports.tables import write_csv
 from histograph.robustness.judge import Tampered

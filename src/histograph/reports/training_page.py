@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from histograph.errors import InputError
-from histograph.reports.pages import Exhibit, Section, Table, as_png, new_chart, write_page
+from histograph.reports.charts import as_png, new_chart
+from histograph.reports.pages import Exhibit, Section, Table, write_page
 from histograph.reports.pictures import COLOURS
 
 TRAINING_PAGE = "report.html"

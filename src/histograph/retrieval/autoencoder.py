@@ -1,33 +1,15 @@
 """The retrieval paper's graph autoencoders: GAE, VGAE, ARVGA and A-ARVGAE, and their variants."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from histograph.retrieval.layers import Attention, Convolution, TransformerLayer
+from histograph.retrieval.methods import Architecture
 
 _LAYERS = {"convolution": Convolution, "attention": Attention, "transformer": TransformerLayer}
 _SAME_IMAGE = 1e-5  # squared distance, as a share of the squared length
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """The defaults are A-ARVGAE as published. The paper gives no widths."""
-
-    layer: Literal["convolution", "attention", "transformer"] = "attention"
-    variational: bool = True
-    adversarial: bool = True
-    decoder: Literal["inner-product", "mlp"] = "inner-product"
-    reconstructs_features: bool = False
-    """Let a node's own features bypass the graph layers, and decode them again from its code."""
-    neighbours: int = 15
-    hidden: int = 256
-    latent: int = 128
-    dropout: float = 0.2
-    learning_rate: float = 1e-4
-    epochs: int = 250
 
 
 class GraphEncoder(nn.Module):
@@ -54,6 +36,14 @@ class GraphEncoder(nn.Module):
         self.bypass = nn.Linear(features, latent, bias=False) if architecture.reconstructs_features else None
         self.register_buffer("anchors", torch.zeros(anchors, features))
         self.register_buffer("anchor_states", torch.zeros(anchors, hidden))
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Any], architecture: Architecture) -> Self:
+        anchors, width = arrays["anchors"].shape
+        with torch.random.fork_rng(devices=[]):
+            encoder = cls(width, anchors, architecture)
+        encoder.load_state_dict({name: torch.asarray(array, copy=True) for name, array in arrays.items()})
+        return encoder.eval().requires_grad_(False)
 
     def encode_graph(self, x: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor | None]:
         """μ and log σ of every node of a graph."""

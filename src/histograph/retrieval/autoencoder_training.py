@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from histograph.graphs.neighbours import nearest_neighbours
-from histograph.retrieval.autoencoder import Architecture, GraphEncoder
+from histograph.retrieval.autoencoder import GraphEncoder
+from histograph.retrieval.methods import Architecture
 
 BLOCK = 4096
 """More images than this are dealt at random into blocks, each with a graph of its own."""

@@ -18,7 +18,7 @@ from histograph.features.bag import Bag
 from histograph.features.recipe import Recipe, shared_recipe
 from histograph.features.source import Source
 from histograph.regression.whitening import tile_variation
-from histograph.retrieval.embedding import Examples
+from histograph.retrieval.fitting import Examples
 from histograph.retrieval.items import describe, stack_descriptors
 from histograph.retrieval.selection import label_numbers
 

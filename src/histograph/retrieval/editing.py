@@ -31,7 +31,7 @@ class Editor:
         if self.store.recipe is None:
             self.store.set_recipe(bag.recipe)
         bag.recipe.require(self.store.recipe or bag.recipe, str(bag.source.path if bag.source else bag.path))
-        fingerprint = bag.fingerprints[-1]
+        fingerprint = bag.fingerprint
         if known := self.find(bag.id, bag.path, fingerprint, bag.source):
             return self.revise(known, bag.id, case, annotations)
         entry = Entry(
@@ -115,8 +115,10 @@ class Editor:
             if not count:
                 store.drop_level(name)
             elif self._refit or level is None or (level.card.provisional and added):
+                from histograph.retrieval.level_fitting import fit_level  # which alone needs PyTorch
+
                 log.info("Fitting the search over %d %ss", count, name)
-                Level.fit(store, name, store.setting("method") or DEFAULT)
+                fit_level(store, name, store.setting("method") or DEFAULT)
             else:
                 level.update(added, self._removed)
                 if count >= 2 * level.card.fitted_on and name != "tile":

@@ -1,188 +1,103 @@
-"""From descriptors to the vectors whose Euclidean distance ranks hits."""
+"""From descriptors to the vectors whose Euclidean distance ranks hits. Only an autoencoder needs PyTorch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-import safetensors.torch
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
+import safetensors.numpy
 
-from histograph.arrays import Floats, Integers
+from histograph.arrays import Floats, library_of, under
 from histograph.cohort.classes import class_key
-from histograph.progress import progress_bar
-from histograph.regression.ridge import KernelModel, KernelRidge, inverse_spread
-from histograph.regression.tensors import under
-from histograph.regression.whitening import Whitening
-from histograph.retrieval.autoencoder import GraphEncoder
-from histograph.retrieval.autoencoder_training import train_autoencoder
+from histograph.regression.formulas import kernel_scores, unit_length, whiten
 from histograph.retrieval.methods import Method
 
 _WHOLE_IMAGE_SHARE = 0.25
 _ROWS_AT_ONCE = 4096
-_MOST_LABELLED = 8192
-_MOST_LEFT_OUT_TOGETHER = 256
-_GAMMA = 0.5
-_RIDGES = (0.03, 0.3, 3.0)
 
 
 @dataclass(frozen=True)
-class Examples:
-    """What an embedding is fitted to."""
-
-    descriptors: Floats
-    labels: list[str | None]
-    """Each one's own label, if it has one."""
-    groups: Integers
-    """Patients."""
-    variation: Tensor
-    """Differences between tiles of one image, (rows, width)."""
-    variation_rows: Integers
-    """The example that each difference comes from."""
-
-    def take(self, rows: Integers) -> "Examples":
-        new_row = np.full(len(self.labels), -1)
-        new_row[rows] = np.arange(len(rows))
-        owners = new_row[self.variation_rows]
-        labels = [self.labels[row] for row in rows]
-        return Examples(
-            self.descriptors[rows],
-            labels,
-            self.groups[rows],
-            self.variation[torch.from_numpy(owners >= 0)],
-            owners[owners >= 0],
-        )
-
-
-class Embedding(nn.Module):
+class Embedding:
     """Each row is embedded on its own, so a query gets the same answer alone or in a batch."""
 
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(self, method: Method, centre: Tensor, scale: Tensor, whitening: Whitening) -> None:
-        super().__init__()
-        self.method, self.whitening = method, whitening
-        self.fine_whitening = Whitening.none(scale.shape[1])
-        self.encoders = nn.ModuleList()
-        self.classifier: KernelModel | None = None
-        self.classes: list[str] = []
-        self.register_buffer("centre", centre)
-        self.register_buffer("scale", scale)
-
-    def standardised(self, descriptors: Tensor) -> Tensor:
-        """(rows, parts, width). The mean of the tiles stands in for a missing whole-image vector."""
-        parts = min(descriptors.shape[1], len(self.centre))
-        z = (descriptors[:, :parts] - self.centre[:parts]) * self.scale[:parts]
-        return torch.where(z.isnan(), z[:, :1], z).expand(-1, len(self.centre), -1)
-
-    def features(self, descriptors: Tensor) -> Tensor:
-        if self.method.features == "raw":
-            last = descriptors[:, : len(self.centre)][:, -1]
-            return torch.where(last.isnan(), descriptors[:, 0], last)
-        shares = torch.tensor([1 - _WHOLE_IMAGE_SHARE, _WHOLE_IMAGE_SHARE])[: len(self.centre), None]
-        return functional.normalize((self.whitening(self.standardised(descriptors)) * shares.sqrt()).flatten(1))
-
-    def fine_features(self, descriptors: Tensor) -> Tensor:
-        """With the label carrying the broad differences between cases, these can spend themselves on the rest."""
-        return functional.normalize(self.fine_whitening(self.standardised(descriptors)).flatten(1))
-
-    def encoder_input(self, features: Tensor) -> Tensor:
-        """Unit-length features are scaled up so that each has about unit variance."""
-        return features if self.method.features == "raw" else features * features.shape[1] ** 0.5
-
-    def forward(self, descriptors: Tensor, labels: Sequence[str | None] | None = None) -> Tensor:
-        """An archived item's own label is used as it is; a query's, or an unknown one, is predicted."""
-        features, method = self.features(descriptors), self.method
-        parts = [features]
-        if self.encoders:
-            code = torch.cat([encoder(self.encoder_input(features)) for encoder in self.encoders], dim=1)
-            parts = (
-                [code] if method.code_weight is None else [features, method.code_weight * functional.normalize(code)]
-            )
-        if self.classifier is not None:
-            scores = self.classifier(features)
-            if labels is not None:
-                known = self.one_hot(labels)
-                scores = torch.where(known.any(dim=1, keepdim=True), known, scores)
-            parts = [self.fine_features(descriptors), method.label_weight * scores]
-        return torch.cat(parts, dim=1)
-
-    def one_hot(self, labels: Sequence[str | None]) -> Tensor:
-        keys = {label: class_key(label or "") for label in set(labels)}
-        return torch.tensor([[keys[label] == name for name in self.classes] for label in labels]).float()
-
-    def embed(self, descriptors: Floats, labels: Sequence[str | None] | None = None) -> Floats:
-        runs = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(descriptors), _ROWS_AT_ONCE))
-        with torch.no_grad():
-            return np.concatenate([self(torch.tensor(descriptors[r]), labels and labels[r]).numpy() for r in runs])
-
-    def unlikeness(self, a: Floats, b: Floats) -> Floats:
-        """The root mean square difference of paired descriptors, in deviations of the archive's features."""
-        return np.sqrt(np.square((a[:, 0] - b[:, 0]) * self.scale[0].numpy()).mean(axis=1))
-
-    def to_bytes(self) -> bytes:
-        return safetensors.torch.save({name: tensor.clone() for name, tensor in self.state_dict().items()})
+    method: Method
+    classes: list[str]
+    """Empty unless it has a classifier."""
+    arrays: dict[str, Any]
+    """As they are stored."""
 
     @classmethod
     def from_bytes(cls, content: bytes, method: Method, classes: list[str]) -> Self:
-        tensors = safetensors.torch.load(content)
-        embedding = cls(method, tensors["centre"], tensors["scale"], Whitening(**under(tensors, "whitening")))
-        if method.autoencoder is not None:
-            anchors, width = tensors["encoders.0.anchors"].shape
-            with torch.random.fork_rng(devices=[]):
-                embedding.encoders.extend(
-                    GraphEncoder(width, anchors, method.autoencoder) for _ in range(method.ensemble)
-                )
-        if classes:
-            embedding.fine_whitening = Whitening(**under(tensors, "fine_whitening"))
-            embedding.classes, embedding.classifier = classes, KernelModel(**under(tensors, "classifier"))
-        embedding.load_state_dict(tensors)
-        return embedding.eval().requires_grad_(False)
+        return cls(method, classes, safetensors.numpy.load(content))
 
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save(self.arrays)
 
-def fit_embedding(examples: Examples, method: Method, seed: int = 0) -> Embedding:
-    descriptors = torch.tensor(examples.descriptors)
-    if descriptors.isnan().any():
-        descriptors = descriptors[:, :1]
-    scale = inverse_spread(descriptors) if len(descriptors) > 1 else torch.ones_like(descriptors[0])
-    variation = examples.variation * scale[0]
-    whitening = Whitening.against(variation) if method.features == "whitened" else Whitening.none(scale.shape[1])
-    embedding = Embedding(method, descriptors.mean(dim=0), scale, whitening)
-    features = embedding.features(descriptors)
-    if method.autoencoder is not None:
-        with progress_bar("Training the autoencoder", method.ensemble * method.autoencoder.epochs, "epochs") as bar:
-            bar.leave = False
-            x = embedding.encoder_input(features)
-            for member in range(method.ensemble):
-                embedding.encoders.append(train_autoencoder(x, method.autoencoder, seed * 100 + member, bar.update))
-    if method.label_weight:
-        _fit_classifier(embedding, features, examples)
-    if embedding.classifier is not None:
-        spreads = (variation, embedding.standardised(descriptors).flatten(0, 1))
-        embedding.fine_whitening = Whitening.against(
-            torch.cat([each / each.norm().clamp_min(1e-12) for each in spreads])
-        )
-    return embedding.eval()
+    def in_torch(self) -> Self:
+        """The same, for tensors, and with gradients."""
+        import torch
 
+        return replace(self, arrays={name: torch.tensor(array) for name, array in self.arrays.items()})
 
-def _fit_classifier(embedding: Embedding, features: Tensor, examples: Examples) -> None:
-    """Kernel ridge regression on the labelled examples, its ridge chosen by leaving patients out."""
-    labelled = np.random.default_rng(0).permutation(np.flatnonzero([bool(label) for label in examples.labels]))
-    labelled = labelled[np.argsort(examples.groups[labelled], kind="stable")]
-    groups = examples.groups[labelled]
-    place = np.arange(len(groups)) - np.searchsorted(groups, groups)
-    rows = labelled[np.argsort(place, kind="stable")][: min((place < _MOST_LEFT_OUT_TOGETHER).sum(), _MOST_LABELLED)]
-    labels = [examples.labels[row] for row in rows]
-    classes = sorted({class_key(label or "") for label in labels})
-    if len(classes) < 2 or len(set(groups)) < 2:
-        return
-    embedding.classes = classes
-    targets = embedding.one_hot(labels)
-    regression = KernelRidge(features[rows], torch.ones(features.shape[1]), _GAMMA, examples.groups[rows])
-    solutions = (regression.solve(targets, ridge) for ridge in _RIDGES)
-    embedding.classifier = min(solutions, key=lambda each: float((each.left_out - targets).square().sum())).model
-    # How common a class is in the archive says nothing about the query, so it must not attract hits.
-    embedding.classifier.bias += 1 / len(classes) - targets.mean(dim=0)
+    def standardised(self, descriptors: Any) -> Any:
+        """(rows, parts, width). The mean of the tiles stands in for a missing whole-image vector."""
+        library, centre, scale = library_of(descriptors), self.arrays["centre"], self.arrays["scale"]
+        parts = min(descriptors.shape[1], len(centre))
+        z = (descriptors[:, :parts] - centre[:parts]) * scale[:parts]
+        return library.broadcast_to(library.where(library.isnan(z), z[:, :1], z), (len(z), *centre.shape))
+
+    def features(self, descriptors: Any) -> Any:
+        library, parts = library_of(descriptors), len(self.arrays["centre"])
+        if self.method.features == "raw":
+            last = descriptors[:, :parts][:, -1]
+            return library.where(library.isnan(last), descriptors[:, 0], last)
+        shares = library.asarray(np.array([1 - _WHOLE_IMAGE_SHARE, _WHOLE_IMAGE_SHARE], np.float32))[:parts, None]
+        return unit_length(whiten(self.standardised(descriptors), **under(self.arrays, "whitening")) * shares**0.5)
+
+    def encoder_input(self, features: Any) -> Any:
+        """Unit-length features are scaled up so that each has about unit variance."""
+        return features if self.method.features == "raw" else features * features.shape[1] ** 0.5
+
+    def __call__(self, descriptors: Any, labels: Sequence[str | None] | None = None) -> Any:
+        """An archived item's own label is used as it is; a query's, or an unknown one, is predicted."""
+        library, features, method = library_of(descriptors), self.features(descriptors), self.method
+        if self.classes:
+            scores = kernel_scores(features, **under(self.arrays, "classifier"))
+            if labels is not None:
+                known = self.one_hot(labels)
+                scores = np.where(known.any(axis=1, keepdims=True), known, scores)
+            # With the label carrying the broad differences between cases, the features can tell the rest.
+            fine = unit_length(whiten(self.standardised(descriptors), **under(self.arrays, "fine_whitening")))
+            return library.concatenate([fine, method.label_weight * scores], 1)
+        if method.autoencoder is None:
+            return features
+        code = self._code(self.encoder_input(features))
+        if method.code_weight is None:
+            return code
+        return library.concatenate([features, method.code_weight * unit_length(code)], 1)
+
+    def embed(self, descriptors: Floats, labels: Sequence[str | None] | None = None) -> Floats:
+        runs = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(descriptors), _ROWS_AT_ONCE))
+        return np.concatenate([self(descriptors[run], labels and labels[run]) for run in runs])
+
+    def one_hot(self, labels: Sequence[str | None]) -> Floats:
+        return np.array([[class_key(label or "") == name for name in self.classes] for label in labels], np.float32)
+
+    def unlikeness(self, a: Floats, b: Floats) -> Floats:
+        """The root mean square difference of paired descriptors, in deviations of the archive's features."""
+        return np.sqrt(np.square((a[:, 0] - b[:, 0]) * self.arrays["scale"][0]).mean(axis=1))
+
+    def _code(self, x: Any) -> Any:
+        import torch
+
+        code = torch.cat([encoder(torch.as_tensor(x)) for encoder in self._encoders], dim=1)
+        return code.numpy() if isinstance(x, np.ndarray) else code
+
+    @cached_property
+    def _encoders(self) -> list[Any]:
+        from histograph.retrieval.autoencoder import GraphEncoder
+
+        assert self.method.autoencoder is not None
+        members = (under(self.arrays, f"encoders.{member}") for member in range(self.method.ensemble))
+        return [GraphEncoder.from_arrays(arrays, self.method.autoencoder) for arrays in members]

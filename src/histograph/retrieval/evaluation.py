@@ -11,14 +11,15 @@ from histograph.errors import UsageError
 from histograph.options import Split, require_choice
 from histograph.progress import log
 from histograph.retrieval.collection import Collection
-from histograph.retrieval.embedding import Embedding, Examples, fit_embedding
+from histograph.retrieval.embedding import Embedding
+from histograph.retrieval.fitting import Examples, fit_embedding
 from histograph.retrieval.methods import WITHOUT_LABELS, find_method
 from histograph.retrieval.metrics import average_precision, interval, majority_vote
 from histograph.retrieval.selection import FEWEST_PATIENTS, choose_method, hits_in, label_numbers
 
 
 @dataclass(frozen=True)
-class Protocol:
+class SearchProtocol:
     split: Split = "patient"
     folds: int | None = 5
     """None is one split into 70% archive, 10% validation and 20% queries."""
@@ -75,7 +76,7 @@ class Result:
     protocol: str
 
 
-def scorable(collections: list[Collection], protocol: Protocol) -> list[Collection]:
+def scorable(collections: list[Collection], protocol: SearchProtocol) -> list[Collection]:
     """Those with enough patients and classes for the protocol. It is an error if there is none."""
     kept, problem = [], ""
     for each in collections:
@@ -90,7 +91,7 @@ def scorable(collections: list[Collection], protocol: Protocol) -> list[Collecti
     return kept
 
 
-def score(collection: Collection, outcome: Outcome, method: str, protocol: Protocol) -> Result:
+def score(collection: Collection, outcome: Outcome, method: str, protocol: SearchProtocol) -> Result:
     queries, hits, labels = outcome.queries, outcome.hits, collection.labels
     precisions, votes = (metric(labels[queries], labels[hits]) for metric in (average_precision, majority_vote))
     subtypes = label_numbers([each.column("subtype") for each in collection.specimens])
@@ -128,7 +129,7 @@ def mean_result(results: list[Result]) -> Result:
     )
 
 
-def run_protocol(examples: Examples, name: str, protocol: Protocol) -> Outcome:
+def run_protocol(examples: Examples, name: str, protocol: SearchProtocol) -> Outcome:
     queries, hits, chosen, embeddings = [], [], [], []
     splits = _splits(examples, protocol)
     k = min(protocol.k, *(len(seen) for seen, _, _ in splits))
@@ -148,7 +149,7 @@ def run_protocol(examples: Examples, name: str, protocol: Protocol) -> Outcome:
     return Outcome(np.concatenate(queries), np.concatenate(hits), chosen, embeddings[0], queries[0])
 
 
-def _splits(examples: Examples, protocol: Protocol) -> list[tuple[Integers, Integers, Integers]]:
+def _splits(examples: Examples, protocol: SearchProtocol) -> list[tuple[Integers, Integers, Integers]]:
     """Archive, validation and query rows. With folds, validation happens inside the archive."""
     labels = label_numbers(examples.labels)
     groups = examples.groups if protocol.split == "patient" else np.arange(len(labels))

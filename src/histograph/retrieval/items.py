@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from histograph.arrays import Floats, Integers
-from histograph.features.bag import Bag
+from histograph.features.bag import Bag, as_boxes
 from histograph.slides.outlines import Outline, fill_outlines
 from histograph.slides.slide import Box
 
@@ -52,24 +52,15 @@ def stack_descriptors(descriptors: list[Floats]) -> Floats:
 
 def items_of(bag: Bag) -> list[Items]:
     """A plain image is one region. A slide is one slide, and has regions if its tiles have positions."""
-    boxes = tile_boxes(bag)
+    boxes = bag.boxes
     extent = np.array([bag.bounds]) if bag.bounds else None
     found = [Items("region" if is_image(bag) else "slide", describe(bag)[None], extent)]
     if not is_image(bag) or bag.whole_image is not None:
         found.append(Items("tile", bag.features[:, None], boxes))
     if not is_image(bag) and bag.coords is not None:
-        regions = _regions(bag.features, _boxes(bag.coords, bag.tile_level0_px))
+        regions = _regions(bag.features, as_boxes(bag.coords, bag.tile_level0_px))
         found.append(replace(regions, boxes=None) if bag.in_microns else regions)
     return found
-
-
-def tile_boxes(bag: Bag) -> Integers | None:
-    """In level-0 pixels, where those are known."""
-    return None if bag.coords is None or bag.in_microns else _boxes(bag.coords, bag.tile_level0_px)
-
-
-def _boxes(coords: Floats, side: float | None) -> Integers:
-    return np.rint(np.hstack([coords, np.full_like(coords, side or 1)])).astype(np.int64)
 
 
 def _regions(features: Floats, boxes: Integers) -> Items:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from histograph.features.source import Source
 from histograph.retrieval.items import ItemLevel
@@ -34,10 +33,9 @@ def map_archive(searcher: Searcher, level: ItemLevel) -> ArchiveMap:
     """A sample of the items, on the two main axes of their embedding. Their own labels are not let in to place them."""
     store, numbers = searcher.store, searcher.store.item_numbers(level)
     items = store.items(np.sort(np.random.default_rng(0).permutation(numbers)[:_MOST_POINTS]).tolist())
-    with torch.no_grad():
-        vectors = searcher.embedding(level).features(torch.from_numpy(store.descriptors(items)))
-        centred = vectors - vectors.mean(dim=0)
-        places = (centred @ torch.linalg.eigh(centred.T @ centred)[1][:, [-1, -2]]).tolist()
+    vectors = searcher.embedding(level).features(store.descriptors(items))
+    centred = vectors - vectors.mean(axis=0)
+    places = (centred @ np.linalg.eigh(centred.T @ centred)[1][:, [-1, -2]]).tolist()
     entries = {number: store.case(number).entry for number in {item.case_number for item in items}}
     points = [
         Point(x, y, (entry := entries[item.case_number]).id, item.label or entry.label, item.box, entry.source)

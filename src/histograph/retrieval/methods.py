@@ -1,13 +1,30 @@
 """The ways to turn features into what is searched, by name."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from histograph.errors import UsageError
-from histograph.retrieval.autoencoder import Architecture
 
 DEFAULT = "default"
 """Not a method itself: whichever of `CANDIDATES` does best on validation."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The defaults are A-ARVGAE as published. The paper gives no widths."""
+
+    layer: Literal["convolution", "attention", "transformer"] = "attention"
+    variational: bool = True
+    adversarial: bool = True
+    decoder: Literal["inner-product", "mlp"] = "inner-product"
+    reconstructs_features: bool = False
+    """Let a node's own features bypass the graph layers, and decode them again from its code."""
+    neighbours: int = 15
+    hidden: int = 256
+    latent: int = 128
+    dropout: float = 0.2
+    learning_rate: float = 1e-4
+    epochs: int = 250
 
 
 @dataclass(frozen=True)
@@ -20,6 +37,24 @@ class Method:
     """If given, the features stay in the embedding, and the autoencoder's code joins them at this length."""
     label_weight: float = 0.0
     """The length at which a known or predicted class joins the features, which are then whitened further."""
+
+
+@dataclass(frozen=True)
+class Score:
+    mean_average_precision: float
+    mean_majority_vote: float
+
+    @property
+    def overall(self) -> float:
+        return (self.mean_average_precision + self.mean_majority_vote) / 2
+
+
+@dataclass(frozen=True)
+class Choice:
+    method: str
+    reason: str
+    scores: dict[str, Score] = field(default_factory=dict)
+    """Each candidate on validation, at k = 5, averaged over patients."""
 
 
 _PLAIN = Architecture(layer="convolution", variational=False, adversarial=False)

@@ -1,15 +1,14 @@
 """Choosing an archive's method on its own validation patients."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
 from histograph import options
 from histograph.arrays import Floats, Integers
 from histograph.cohort.classes import class_key
 from histograph.cohort.splits import assign_folds
-from histograph.retrieval.embedding import Embedding, Examples, fit_embedding
-from histograph.retrieval.methods import CANDIDATES, DEFAULT, find_method
+from histograph.retrieval.embedding import Embedding
+from histograph.retrieval.fitting import Examples, fit_embedding
+from histograph.retrieval.methods import CANDIDATES, DEFAULT, Choice, Score, find_method
 from histograph.retrieval.metrics import average_precision, majority_vote, rank
 
 FEWEST_TO_FIT = 20
@@ -19,24 +18,6 @@ _FOLDS = 4
 _MOST_VALIDATED = 4096
 _ENOUGH_QUERIES = 500
 FEWEST_PATIENTS = 6
-
-
-@dataclass(frozen=True)
-class Score:
-    mean_average_precision: float
-    mean_majority_vote: float
-
-    @property
-    def overall(self) -> float:
-        return (self.mean_average_precision + self.mean_majority_vote) / 2
-
-
-@dataclass(frozen=True)
-class Choice:
-    method: str
-    reason: str
-    scores: dict[str, Score] = field(default_factory=dict)
-    """Each candidate on validation, at k = 5, averaged over patients."""
 
 
 def label_numbers(labels: list[str | None]) -> Integers:

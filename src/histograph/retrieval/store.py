@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from histograph.arrays import Floats
 from histograph.cohort.names import patient_keys
-from histograph.errors import InputError
+from histograph.errors import InputError, require_known_format
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
 from histograph.retrieval.items import LEVELS, ItemLevel, Items, stack_descriptors
@@ -209,8 +209,7 @@ def open_store(folder: Path, write: bool = False) -> Iterator[Store]:
                     connection.execute(f"PRAGMA {pragma}")
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise InputError(folder, "was written by a newer Histograph", "Upgrade Histograph")
+            require_known_format(folder, version, FORMAT_VERSION)
             if version == 0 and not write:
                 raise missing
             for statement in _SCHEMA if version == 0 else ():

@@ -29,8 +29,10 @@ def plan_audit(named: Sequence[str], epsilons: Sequence[float], openings: Openin
         named = [name for name, attack in ATTACKS.items() if openings.obstacle_to(attack) is None]
         strongest, classes = ["pgd"] * openings.pixels + ["features"], openings.classes
         named += [f"{name}@{ATTACKS[name].unit.most}" for name in strongest]
-        named += [f"{strongest[0]}:{BENIGN}"] * (0 < len(classes.benign) < len(classes.names))
-        named += [f"{strongest[0]}:{FURTHEST}"] * classes.are_grades  # a neighbouring grade hardly lowers kappa
+        if 0 < len(classes.benign) < len(classes.names):
+            named.append(f"{strongest[0]}:{BENIGN}")
+        if classes.are_grades:  # a neighbouring grade hardly lowers kappa
+            named.append(f"{strongest[0]}:{FURTHEST}")
     trials = {trial for written in named for trial in read_trials(written, usual)}
     for trial in trials:
         trial.require_possible(openings)

@@ -131,10 +131,10 @@ class Experiment:
                 )
 
     def _name(self, seed: int, trial: Trial | None, model: str) -> str:
-        attack = trial and [self._describe(trial), list(self.shares)]
+        attack = trial and [self.describe(trial), list(self.shares)]
         return f"{hash_values(self.retrainer.identity, model, asdict(self.models[model]), seed, attack)[:32]}.json"
 
-    def _describe(self, trial: Trial) -> str:
+    def describe(self, trial: Trial) -> str:
         return hash_values(ATTACKS_VERSION, trial.name, trial.budget, asdict(self.effort))
 
     def _kept(self, seed: int, trial: Trial | None, model: str) -> list[Run] | None:
@@ -175,7 +175,7 @@ class Experiment:
         yield self._score(model, trial, share, "test", seed, self._clean(model, seed), chosen)
         if not trial.attack.is_adaptive:  # which needs the very model that poisoning comes before
             seen = {row: chosen[row] for row in self.retrainer.split(seed)[0].tolist() if row in chosen}
-            poisoned = self.retrainer.train(self.models[model], seed, seen, self._describe(trial))
+            poisoned = self.retrainer.train(self.models[model], seed, seen, self.describe(trial))
             yield self._score(model, trial, share, "train", seed, poisoned, {})
             yield self._score(model, trial, share, "both", seed, poisoned, chosen)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from statistics import fmean
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from histograph.arrays import Integers
 from histograph.cohort.classes import Classes
-from histograph.grading.metrics import NO_GRADE, measure
+from histograph.grading.metrics import NO_GRADE, grade_name, measure
 from histograph.robustness.attacks.table import EPSILON
 from histograph.robustness.auditing import is_unbounded
 from histograph.robustness.judge import Outcome
@@ -92,7 +92,7 @@ class Findings:
 
     @cached_property
     def worst_cases(self) -> list[WorstCase]:
-        names, cases = [*self.classes.names, ""], []
+        name_of, cases = partial(grade_name, self.classes.names), []
         by_budget = sorted(self._bounded, key=lambda trial: -trial.budget)
         for slide, (name, label) in enumerate(zip(self.ids, self.labels.tolist(), strict=True)):
             trial, verdict = self._worst(slide, self._bounded)
@@ -102,8 +102,8 @@ class Findings:
                 for each in by_budget
                 if right and not each.attack.is_corruption and self.outcomes[each][slide].after.predicted != label
             }
-            clean, worst = names[self._clean[slide].predicted], names[verdict.predicted]
-            cases.append(WorstCase(name, names[label], clean, worst, str(trial or CLEAN), cheapest))
+            clean, worst = name_of(self._clean[slide].predicted), name_of(verdict.predicted)
+            cases.append(WorstCase(name, name_of(label), clean, worst, str(trial or CLEAN), cheapest))
         return cases
 
     @cached_property
@@ -122,9 +122,9 @@ class Findings:
             and 0 < each.changed <= before.certified_tiles
             and (trial.attack.unit.surface != "removal" or self.have_positions)
         ]
-        return checks + [
-            Check(f"the certificate holds against all {len(within)} attacks within it", all(within))
-        ] * bool(within)
+        if within:
+            checks.append(Check(f"the certificate holds against all {len(within)} attacks within it", all(within)))
+        return checks
 
     def _check(self, name: str) -> Iterator[Check]:
         own = sorted((trial for trial in self.outcomes if trial.name == name), key=lambda trial: trial.budget)

@@ -79,7 +79,9 @@ class Tampered:
 
 
 class Judge(ExitStack):
-    def __init__(self, workshop: Workshop, effort: Effort, spread: Spread, surrogate: Callable[[], Surrogate]) -> None:
+    def __init__(
+        self, workshop: Workshop, effort: Effort, spread: Spread, surrogate: Callable[[], Surrogate] | None = None
+    ) -> None:
         super().__init__()
         self._workshop, self._effort, self._spread, self._surrogate = workshop, effort, spread, surrogate
         self._for_subject, self._for_trial = self.enter_context(ExitStack()), self.enter_context(ExitStack())
@@ -99,7 +101,7 @@ class Judge(ExitStack):
             if best is None or outcome.success or outcome.margin < best[0].margin:
                 best, tampered = (outcome, tampered), best[1] if best else Tampered(None, 0)
             if tampered.slide is not None:  # the loser: a copy of a scan can take gigabytes
-                shutil.rmtree(tampered.slide.parent)
+                shutil.rmtree(tampered.slide.parent, ignore_errors=True)
             if outcome.success:
                 break
         assert best is not None  # every attack yields its last state
@@ -134,7 +136,7 @@ class Judge(ExitStack):
         self._for_trial.close()
         attack, sample, budget, spread = trial.attack, subject.sample, trial.budget, self._spread
         granted: dict[type, Any] = {Oracle: oracle} if oracle else {}
-        if attack.uses == "cohort":
+        if attack.uses == "cohort" and self._surrogate:
             granted[Surrogate] = self._surrogate()
         if attack.unit.surface == "pixels":
             granted[Scene] = self._scene(subject)

@@ -1,7 +1,7 @@
 """Training again on a cohort of which some slides have been tampered with."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from histograph.cohort.splits import assign_folds
 from histograph.errors import UsageError
 from histograph.grading.batch import Sample
 from histograph.grading.dataset import Dataset
-from histograph.grading.fitting import Fitter, moments
+from histograph.grading.fitting import Fitter, fitting_to, moments
 from histograph.grading.settings import Settings
 from histograph.robustness.budgets import Spread
 from histograph.robustness.victims import GraderVictim
@@ -53,9 +53,7 @@ class Retrainer:
         """`altered` stand in for those slides, and `altered_by` tells these alterations from any other."""
         dataset = self.dataset
         samples = [altered.get(row, sample) for row, sample in enumerate(dataset.samples)]
-        settings = replace(
-            settings, whole_image=settings.whole_image and all(s.whole_image is not None for s in samples)
-        )
+        settings = fitting_to(samples, settings)
         name = hash_values(self.identity, asdict(settings), seed, sorted(altered), altered_by)[:32]
         fitter = Fitter(samples, dataset.labels, dataset.groups, dataset.classes, settings)
         fitted = fitter.fit(self.split(seed)[0], (seed,), self.folder / f"{name}.safetensors", lambda: None)

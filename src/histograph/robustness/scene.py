@@ -20,12 +20,11 @@ from histograph.features.bag import Bag
 from histograph.features.texture import TEXTURE_WIDTH, texture_of
 from histograph.grading.batch import Sample
 from histograph.progress import still_working
-from histograph.retrieval.items import tile_boxes
 from histograph.robustness.budgets import BrokenRule
 from histograph.robustness.oracle import Reading
 from histograph.robustness.workshop import Workshop
+from histograph.slides.isolated import IsolatedSlide
 from histograph.slides.layers import blank_layer
-from histograph.slides.opening import open_slide
 from histograph.slides.slide import Box, Slide
 
 _FRACTION_BITS = 6  # steps smaller than a grey level add up in the layer, and are rounded when read
@@ -78,7 +77,7 @@ class Scene(ExitStack):
 
     def __init__(self, path: Path, bag: Bag, workshop: Workshop) -> None:
         super().__init__()
-        self.source, self.workshop = self.enter_context(open_slide(path)), workshop
+        self.source, self.workshop = self.enter_context(IsolatedSlide(path)), workshop
         self._clean, self._tile_px = Sample.of(bag), workshop.extractor.tiler.settings.tile_px
         self._pool = self.enter_context(ThreadPoolExecutor(workshop.extractor.runtime.concurrency))
         self.cells = _cells(bag, self.source)
@@ -109,7 +108,10 @@ class Scene(ExitStack):
         self._change[self.cells[cell]] = (change.clip(-self.levels, self.levels) * np.float32(_LEVEL)).astype(np.int16)
         still_working()
         self.touched.add(cell)
-        self._stale.update([cell] * (cell < self.graded) + [len(self._windows) - 1] * self.source.is_plain)
+        if cell < self.graded:
+            self._stale.add(cell)
+        if self.source.is_plain:  # its last window is all of it
+            self._stale.add(len(self._windows) - 1)
 
     def sample(self) -> Sample:
         """The features as they now are. Only what has changed is encoded again."""
@@ -154,7 +156,7 @@ class Scene(ExitStack):
         gradient = self.workshop.encoder_gradients.at_pixels(tiles, reading.gradient[rows])
         if reading.at_texture is not None and rows[-1] < len(reading.at_texture):
             pixels = torch.from_numpy(tiles).float().requires_grad_()
-            gradient += torch.autograd.grad(texture_of(pixels, torch), pixels, reading.at_texture[rows])[0].numpy()
+            gradient += torch.autograd.grad(texture_of(pixels), pixels, reading.at_texture[rows])[0].numpy()
         return gradient
 
     def _tiles(self, rows: Sequence[int]) -> Pixels:
@@ -172,7 +174,7 @@ def in_batches(items: Sequence[int], size: int) -> list[list[int]]:
 
 
 def _cells(bag: Bag, slide: Slide) -> list[Box]:
-    boxes = tile_boxes(bag)
+    boxes = bag.boxes
     assert boxes is not None  # the bag was extracted from this slide
     tiles, side = [Box(*box) for box in boxes.tolist()], int(boxes[0, 2])
     grid = itertools.product(*(range(0, length, side) for length in slide.size[::-1])) if slide.is_plain else ()

@@ -16,7 +16,7 @@ from typing import Literal, Self
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from histograph.errors import InputError
+from histograph.errors import InputError, require_known_format
 from histograph.storage import LOCK_FILE, hash_file, write_bytes
 
 FORMAT_VERSION = 1
@@ -74,8 +74,7 @@ class Seal:
                 file, cause, "Trust nothing under it; check the key, or restore the files and their seal"
             ) from None
         signed = json.loads(content)
-        if signed["format_version"] > FORMAT_VERSION:
-            raise InputError(file, "was written by a newer Histograph", "Upgrade Histograph")
+        require_known_format(file, signed["format_version"], FORMAT_VERSION)
         return cls(file, signed["sealed_at"], signed["sha256"])
 
     @classmethod

@@ -35,8 +35,8 @@ class SearchVictim:
 
     def __init__(self, searcher: Searcher, classes: Classes, query: Query, level: ItemLevel) -> None:
         self.classes, self._searcher, self._query, self._level = classes, searcher, query, level
-        self._embedding, vectors, labels = searcher.surroundings(query, level)
-        self._archived = torch.from_numpy(vectors)
+        embedding, vectors, labels = searcher.surroundings(query, level)
+        self._embedding, self._archived = embedding.in_torch(), torch.from_numpy(vectors)
         indices = {label: self._index(label) for label in set(labels)}
         self._is_of_class = torch.arange(len(classes.names))[:, None] == torch.tensor([indices[x] for x in labels])
 

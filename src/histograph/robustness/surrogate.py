@@ -40,7 +40,9 @@ class Surrogate:
         pooled, totals, labels = [], [], []
         for sample, label in labelled:
             weights = tile_weights(sample.graph)
-            pooled.append(weights @ sample.x), totals.append(weights.sum()), labels.append(label)  # type: ignore[func-returns-value]
+            pooled.append(weights @ sample.x)
+            totals.append(weights.sum())
+            labels.append(label)
         if len(set(labels)) < 2:
             raise UsageError(
                 "The meta-gradient attack trains a surrogate on the slides. Give some of two or more classes."

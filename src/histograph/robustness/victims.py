@@ -13,6 +13,7 @@ from histograph.grading.batch import Batch, Sample
 from histograph.grading.decision import GradeRule, decide
 from histograph.grading.grader import Grader
 from histograph.grading.member import Member
+from histograph.grading.metrics import furthest_grade
 from histograph.grading.safeguards import Review, Safeguards
 
 BENIGN, FURTHEST = "benign", "furthest"
@@ -69,7 +70,7 @@ def target_classes(classes: Classes, target: str, truth: int = 0) -> tuple[int, 
     """`benign` stands for every benign class, and `furthest` for the grade furthest from the truth."""
     named = classes.index(target)
     if target == FURTHEST and classes.ordered:
-        named = len(classes.names) - 1 if 2 * truth < len(classes.names) else 0
+        named = int(furthest_grade(truth, len(classes.names)))
     found = classes.benign_indices if target.casefold() == BENIGN else () if named is None else (named,)
     if not 0 < len(found) < len(classes.names):
         raise UsageError(

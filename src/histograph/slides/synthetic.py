@@ -11,10 +11,10 @@ MPP = 0.5
 _GLASS, _STROMA, _CYTOPLASM, _NUCLEUS = (243, 242, 244), (232, 160, 196), (200, 140, 200), (84, 48, 134)
 
 
-def draw_biopsy(grade: int, seed: int, size: tuple[int, int] = (3200, 1280)) -> Pixels:
+def draw_biopsy(grade: int, seed: int) -> Pixels:
     """A curved needle core at `MPP`. Above grade 0, a stretch of it is tumour."""
     rng = np.random.default_rng(seed)
-    width, height = size
+    width, height = size = 3200, 1280
     fibres = _smooth_noise(rng, size, (40, 6))[..., None] * np.array([9, 20, 14])
     stroma = np.clip(np.add(_STROMA, rng.normal(0, 4, 3)) + fibres, 0, 255).astype(np.uint8)
     image = Image.fromarray(stroma)

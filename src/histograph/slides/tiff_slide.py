@@ -20,9 +20,9 @@ _SEGMENT_LIMIT_PX = 200_000_000
 
 
 class OmeTiffSlide(Slide):
-    kind = "OME-TIFF"
-
     """The largest image in the file; the others are labels and overviews."""
+
+    kind = "OME-TIFF"
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -8,9 +8,8 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
-from histograph.errors import HistographError
+from histograph.errors import HistographError, printable
 from histograph.web.routes import attacks, cohort, search, slides
-from histograph.web.shelf import printable
 from histograph.web.viewer import Viewer
 
 

@@ -51,7 +51,7 @@ class GradingDesk:
         self.features = folder / "features"
         made_by = hash_values(hash_file(follower.home / CARD_FILE), follower.slide_mpp, str(follower.mask))
         self._kept, self._records = generated_folder(folder / ".grades") / made_by[:16], dict[str, _Record]()
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._explain = functools.lru_cache(_EXPLAINED_AT_ONCE)(self._find_evidence)
         for item in shelf.items.values():
             with suppress(OSError, ValueError):
@@ -64,7 +64,7 @@ class GradingDesk:
 
     def current(self, item: Item) -> Prediction | None:
         """A grade is dropped once its slide, its mask or its features have changed."""
-        with self._turn:
+        with self._lock:
             record = self._records.get(item.key)
             with suppress(OSError, InputError):
                 if record and (record.inputs, record.features) == (self._stamp(item), stamp_of(self._file(item))):
@@ -94,7 +94,7 @@ class GradingDesk:
         bag = self.follower.read(item.id, self._file(item), item.path)
         record = _Record(stamp, stamp_of(bag.path), grade_sample(self.grader, item.id, Sample.of(bag)))
         write_bytes(self._kept / f"{item.key}.json", _RECORD.dump_json(record))
-        with self._turn:
+        with self._lock:
             self._records[item.key], item.error = record, None
 
     def _find_evidence(self, key: str, features: str, predicted: str) -> tuple[Bag, Sample, Evidence]:

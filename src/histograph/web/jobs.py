@@ -23,7 +23,7 @@ class Progress:
 class Worker:
     def __init__(self) -> None:
         self._queue: OrderedDict[str, tuple[Callable[[], object], Callable[[str], object]]] = OrderedDict()
-        self._turn, self._share, self._finished = threading.Lock(), 0.0, 0
+        self._lock, self._share, self._finished = threading.Lock(), 0.0, 0
         self._current: str | None = None
         self._thread: threading.Thread | None = None
         self._closed = False
@@ -31,7 +31,7 @@ class Worker:
     def submit(
         self, key: str, work: Callable[[], object], on_error: Callable[[str], object], first: bool = False
     ) -> None:
-        with self._turn:
+        with self._lock:
             if key != self._current:
                 self._queue[key] = work, on_error
                 self._queue.move_to_end(key, last=not first)
@@ -43,7 +43,7 @@ class Worker:
         return key == self._current or key in self._queue
 
     def drop_waiting(self) -> None:
-        with self._turn:
+        with self._lock:
             self._queue.clear()
 
     def interrupt(self) -> None:
@@ -57,12 +57,12 @@ class Worker:
 
     @property
     def progress(self) -> Progress:
-        with self._turn:
+        with self._lock:
             return Progress(self._current, self._share, len(self._queue), self._finished)
 
     def _run(self) -> None:
         while True:
-            with self._turn:
+            with self._lock:
                 self._finished += self._current is not None
                 if not self._queue:
                     self._current = self._thread = None

@@ -34,7 +34,7 @@ class SearchDesk:
         self._follower, self._scratch = follower, scratch
         self._loaded: dict[str, Level] = {}
         self._hashing = threading.Lock()
-        self._turn = threading.Lock()  # more searches at once would only slow each other
+        self._lock = threading.Lock()  # more searches at once would only slow each other
 
     def prepare_for(self, path: Path) -> None:
         """A search needs the slide's hash, to leave out its own case. One slide is hashed at a time."""
@@ -91,7 +91,7 @@ class SearchDesk:
     def _search(
         self, follower: RecipeFollower, name: str, path: Path, k: int, where: Sequence[tuple[str, str]]
     ) -> Answer:
-        with self._turn, self._searcher(k, where) as searcher, tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+        with self._lock, self._searcher(k, where) as searcher, tempfile.TemporaryDirectory(dir=self._scratch) as folder:
 
             def answer(bag: Bag) -> Answer:
                 return answer_query(searcher, bag, follower.region)

@@ -4,6 +4,7 @@ import secrets
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -15,8 +16,8 @@ import uvicorn
 from histograph import options
 from histograph.discovery import named_paths
 from histograph.errors import UsageError
-from histograph.features.extractor import Tiler
 from histograph.features.recipe import Declaration, Recipe
+from histograph.features.tiler import Tiler
 from histograph.grading.grader import Grader
 from histograph.options import Inputs, RuntimeName, StrPath
 from histograph.retrieval.searching import Searcher
@@ -58,8 +59,8 @@ def serve(
     with viewer_running(**locals()) as link, suppress(KeyboardInterrupt):
         sys.stderr.write(f"The viewer is at {link}\nPress Ctrl-C to stop it.\n")
         sys.stderr.flush()
-        while not threading.Event().wait(1):  # in short waits, as a long one is deaf to Ctrl-C on Windows
-            pass
+        while True:
+            time.sleep(1)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 from fastapi import HTTPException
 
 from histograph.discovery import SLIDE_SUFFIXES, slide_id
-from histograph.errors import InputError
+from histograph.errors import InputError, printable
 from histograph.slides.opening import open_slide, slide_files
 from histograph.slides.slide import Slide
 from histograph.slides.zooming import ZoomTiles
@@ -77,11 +77,6 @@ class Shelf:
 
     def _holds(self, real: Path) -> bool:
         return any(map(real.is_relative_to, self._roots))
-
-
-def printable(text: object) -> str:
-    """A file's name need not be valid UTF-8, and JSON must."""
-    return str(text).encode(errors="backslashreplace").decode()
 
 
 def _may_show_a_name(path: Path) -> bool:

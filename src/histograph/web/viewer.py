@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 
-from histograph.features.extractor import Tiler
+from histograph.features.tiler import Tiler
 from histograph.web.attack_desk import AttackDesk
 from histograph.web.grading_desk import GradingDesk
 from histograph.web.search_desk import SearchDesk

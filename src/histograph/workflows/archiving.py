@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from histograph import options
 from histograph.cohort.diagnoses import find_diagnoses
 from histograph.cohort.labels import read_labels
 from histograph.discovery import is_feature_file, slide_id
 from histograph.errors import Failure, InputError, UsageError, name_a_few
 from histograph.features.bag import Bag
-from histograph.features.extractor import copy_calibration
+from histograph.features.calibration import copy_calibration
 from histograph.features.reading import require_one_recipe
 from histograph.features.recipe import Declaration, Recipe
 from histograph.features.source import Source
@@ -21,13 +20,12 @@ from histograph.progress import log
 from histograph.retrieval.editing import Editor, edit_archive
 from histograph.retrieval.items import LEVELS
 from histograph.retrieval.levels import Level
-from histograph.retrieval.methods import DEFAULT, find_method
-from histograph.retrieval.selection import Choice
+from histograph.retrieval.methods import DEFAULT, Choice, find_method
 from histograph.retrieval.store import StoredCase, open_store
 from histograph.slides.masks import find_mask
 from histograph.slides.outlines import OUTLINE_SUFFIXES
 from histograph.workflows.gathering import gather
-from histograph.workflows.inputs import RecipeFollower
+from histograph.workflows.inputs import RecipeFollower, planned_recipe
 
 _INCOMING = ".incoming"
 
@@ -112,14 +110,7 @@ def index_add(
         for name, value in asked.items():
             if stored and value is not None and getattr(stored, name) not in (None, value):
                 raise UsageError(f"{folder} has {name} {getattr(stored, name)}, not {value}. Leave that option out.")
-        plan = Recipe(
-            0,
-            encoder or options.ENCODER,
-            mpp=mpp,
-            tile_px=tile,
-            views=views or 1,
-            whole_image_only=bool(whole_image_only),
-        )
+        plan = planned_recipe(encoder, mpp, tile, views or 1, bool(whole_image_only))
         follower = RecipeFollower(
             stored or plan,
             folder,

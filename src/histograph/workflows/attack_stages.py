@@ -1,5 +1,6 @@
 """`attack` on a cohort, by evasion or by poisoning, and the copies that it leaves."""
 
+from functools import partial
 from pathlib import Path
 
 from histograph.discovery import generated_folder
@@ -8,6 +9,7 @@ from histograph.features.recipe import Declaration
 from histograph.grading.batch import Sample
 from histograph.grading.dataset import Dataset, load_slides
 from histograph.grading.grader import Grader
+from histograph.grading.metrics import grade_name
 from histograph.progress import progress_bar
 from histograph.reports.tampering import draw_tampering, write_flips
 from histograph.robustness.budgets import Effort
@@ -23,12 +25,12 @@ ATTACKED = "attacked"
 
 
 def evade(arena: Arena, target: Target, trial: Trial, effort: Effort, folder: Path) -> dict[str, Outcome]:
-    names = [*target.classes.names, "no grade"]
+    name_of = partial(grade_name, target.classes.names, otherwise="no grade")
 
     def attack_slide(subject: Subject) -> Outcome:
         outcome, tampered = judge.evade(subject, trial, target.victim_for(subject))
         _keep(subject, tampered, trial, folder)
-        grades, name = (names[outcome.before.predicted], names[outcome.after.predicted]), subject.bag.id
+        grades, name = (name_of(outcome.before.predicted), name_of(outcome.after.predicted)), subject.bag.id
         picture = draw_tampering(subject.sample, tampered, f"{name}, {trial}", *grades)
         write_bytes(generated_folder(folder / "pictures") / f"{name}.png", picture)
         bar.update()

@@ -56,7 +56,7 @@ def archive_target(searcher: Searcher, files: dict[str, Path], table: Labels | N
 
     def victim_for(subject: Subject) -> Victim:
         bag = subject.bag
-        query = Query(bag.id, describe(bag), cases[bag.id].patient, bag.fingerprints[-1])
+        query = Query(bag.id, describe(bag), cases[bag.id].patient, bag.fingerprint)
         return SearchVictim(
             searcher, classes, query, searcher.level_for("region" if is_image(bag) else "slide", exactly=False)
         )

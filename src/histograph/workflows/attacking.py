@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from histograph import options
@@ -10,6 +11,7 @@ from histograph.encoders.hardened import encoder_folder
 from histograph.errors import Failure, InputError, UsageError
 from histograph.features.recipe import Declaration
 from histograph.grading.grader import Grader
+from histograph.grading.metrics import grade_name
 from histograph.options import Budget, Inputs, Knowledge, RuntimeName, Stage, StrPath
 from histograph.reports.tables import write_records
 from histograph.retrieval.searching import Searcher
@@ -150,19 +152,19 @@ def attack(
 
 
 def _describe(name: str, outcome: Outcome, aim: Target) -> AttackedSlide:
-    names, label, review = [*aim.classes.names, ""], aim.labels[name], outcome.after.review
+    name_of, label, review = partial(grade_name, aim.classes.names), aim.labels[name], outcome.after.review
     before, after = (
         dict(zip(aim.classes.names, v.probabilities, strict=True)) for v in (outcome.before, outcome.after)
     )
     return AttackedSlide(
         name,
-        None if label is None else names[label],
-        names[outcome.before.predicted],
-        names[outcome.after.predicted],
+        None if label is None else name_of(label),
+        name_of(outcome.before.predicted),
+        name_of(outcome.after.predicted),
         outcome.success,
         outcome.changed,
         "; ".join(review.reasons) if review else None,
-        names[review.vote] if review else None,
+        name_of(review.vote) if review else None,
         before,
         after,
         outcome.place,

@@ -1,16 +1,16 @@
 """`compare`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from histograph import options
-from histograph.cohort.labels import read_labels
+from histograph.cohort.labels import checked_classes, read_labels
 from histograph.discovery import generated_folder
 from histograph.errors import Failure, HistographError, UsageError
-from histograph.features.recipe import Declaration, Recipe
+from histograph.features.recipe import Declaration
 from histograph.grading.batch import Batch, Sample, within_memory
 from histograph.grading.dataset import load_slides
 from histograph.grading.member import Member
@@ -20,18 +20,17 @@ from histograph.options import Budget, Contender, Inputs, Precision, Preset, Run
 from histograph.progress import progress_bar, seconds_of
 from histograph.reports.audits import write_comparison
 from histograph.robustness.attacks.table import ATTACKS, EPSILON
-from histograph.robustness.auditing import ATTACKS_VERSION
 from histograph.robustness.budgets import Effort
 from histograph.robustness.comparison import Cell, Experiment, contender_settings, over_seeds
 from histograph.robustness.forecast import Forecast, announce
-from histograph.robustness.judge import Subject
+from histograph.robustness.judge import Judge, Subject
 from histograph.robustness.retraining import Retrainer
 from histograph.robustness.trials import Openings, Trial, read_budget, read_trials
 from histograph.storage import hash_values, write_bytes
 from histograph.workflows.arena import Arena, has_pixels, open_arena
 from histograph.workflows.gathering import gather
-from histograph.workflows.inputs import RecipeFollower
-from histograph.workflows.labelled import cases_to_train_on, checked_classes, load_dataset
+from histograph.workflows.inputs import RecipeFollower, planned_recipe
+from histograph.workflows.labelled import cases_to_train_on, load_dataset
 
 _FEWEST_EPOCHS = 0.3  # of the most, with early stopping
 
@@ -105,13 +104,15 @@ def compare(
     trials = list(dict.fromkeys(trial for written in named for trial in read_trials(written, usual)))
     if not trials or not models:
         raise UsageError("There is nothing to compare. Name a --model, and an --attack that it is open to.")
+    classes = checked_classes([case.label for case in cases.values()], table, class_order)
     for trial in trials:
-        classes = checked_classes([case.label for case in cases.values()], table, class_order)
         trial.require_possible(Openings(classes, has_pixels(files), reads_edges))
 
-    plan = Recipe(0, encoder or options.ENCODER, mpp=mpp, tile_px=tile, views=views, whole_image_only=whole_image_only)
+    plan = planned_recipe(encoder, mpp, tile, views, whole_image_only)
     declared = Declaration(encoder, mpp)
-    follower = RecipeFollower(plan, folder, declared, slide_mpp, mask, weights, runtime, None, precision, binding=False)
+    follower = RecipeFollower(
+        plan, folder, declared, slide_mpp, mask, weights, runtime, precision=precision, binding=False
+    )
     with open_arena(follower, files, failures, folder) as arena:
         declared = Declaration(encoder) if has_pixels(files) else declared
         dataset, unreadable = load_dataset(arena.features, cases, table, class_order, declared, arena.workshop.scratch)
@@ -150,7 +151,7 @@ def compare(
 def _feature_files(experiment: Experiment, trial: Trial, folder: Path) -> dict[str, Path]:
     """Where the features of each attacked slide are kept."""
     slides = [experiment.retrainer.dataset.slides[row] for row in experiment.attacked_rows(max(experiment.shares))]
-    attack = ATTACKS_VERSION, trial.name, trial.budget, asdict(experiment.effort)
+    attack = experiment.describe(trial)
     return {s.id: folder / ".attacked" / hash_values(attack, s.fingerprints)[:32] / f"{s.id}.h5" for s in slides}
 
 
@@ -172,7 +173,7 @@ def _attacked_once(arena: Arena, experiment: Experiment, trial: Trial, folder: P
         else:
             write_bytes(files[subject.bag.id], features.read_bytes())
 
-    judge = arena.judge(experiment.effort, experiment.retrainer.spread(0), lambda _: 0, {}, 0)
+    judge = Judge(arena.workshop, experiment.effort, experiment.retrainer.spread(0))
     with judge, progress_bar(f"Attacking with {trial}", len(missing), "slides") as bar:
         for _ in arena.each(keep, missing):
             bar.update()

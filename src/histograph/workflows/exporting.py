@@ -1,6 +1,6 @@
 """`export`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from histograph.discovery import FEATURE_SUFFIXES
@@ -12,6 +12,8 @@ from histograph.options import Inputs, Layout, StrPath, require_choice
 from histograph.progress import progress_bar
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
+
+_ENOUGH_TO_TELL = 16
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,16 @@ def export(
     """
     require_choice("--to", to, Layout)
     declared, (files, failures) = Declaration(encoder, mpp, slide_mpp), gather(features, FEATURE_SUFFIXES)
-    require_one_recipe(files.values(), declared)
+    usual_side = require_one_recipe(files.values(), declared)
     result = Export(Path(out), [], failures)
     with exclusive_folder(result.folder), progress_bar("Exporting", len(files), "slides") as bar:
         for path in files.values():
             try:
-                result.files.append(export_bag(read_bag(path, declared), to, result.folder))
+                bag = read_bag(path, declared)
+                # The step between a few scattered tiles does not tell their size.
+                if bag.tile_size_is_guessed and len(bag.features) < _ENOUGH_TO_TELL:
+                    bag = replace(bag, tile_level0_px=usual_side)
+                result.files.append(export_bag(bag, to, result.folder))
             except InputError as error:
                 failures.append(error.as_failure())
             bar.update()

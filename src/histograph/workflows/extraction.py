@@ -5,8 +5,9 @@ from pathlib import Path
 from histograph import options
 from histograph.discovery import SLIDE_SUFFIXES
 from histograph.encoders.encoder import find_encoder
-from histograph.features.extractor import Tiler, settle_extractor
+from histograph.features.extractor import settle_extractor
 from histograph.features.pipeline import Extraction
+from histograph.features.tiler import Tiler
 from histograph.options import Inputs, Precision, RuntimeName, Scheduler, StrPath
 from histograph.slides.tiling import TilingSettings
 from histograph.storage import exclusive_folder

@@ -14,7 +14,7 @@ import torch
 from histograph import options
 from histograph.arrays import Mask
 from histograph.cohort.classes import Classes
-from histograph.cohort.labels import Case, read_labels
+from histograph.cohort.labels import Case, checked_classes, read_labels
 from histograph.cohort.names import patient_keys
 from histograph.cohort.splits import assign_folds, group_by_shared_keys
 from histograph.discovery import FEATURE_SUFFIXES, SLIDE_SUFFIXES, generated_folder
@@ -24,10 +24,11 @@ from histograph.encoders.networks import build_network
 from histograph.encoders.runtime import offered_precisions, settle_runtime
 from histograph.errors import Failure, HistographError, InputError, UsageError
 from histograph.features.extraction import extract_slides
-from histograph.features.extractor import Tiler, settle_extractor
+from histograph.features.extractor import settle_extractor
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration
 from histograph.features.source import Source
+from histograph.features.tiler import Tiler
 from histograph.grading.crossvalidation import HeldOut
 from histograph.grading.dataset import Dataset, load_slides
 from histograph.grading.grader import Grader
@@ -51,7 +52,7 @@ from histograph.slides.tiling import TilingSettings
 from histograph.storage import exclusive_folder, hash_values
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import optional_path
-from histograph.workflows.labelled import cases_to_train_on, checked_classes
+from histograph.workflows.labelled import cases_to_train_on
 
 _CPU_ENCODER = "resnet18-short"
 _HELD_OUT_ONE_IN = 6

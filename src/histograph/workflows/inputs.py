@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -17,11 +17,13 @@ from histograph.encoders.hardened import encoder_folder
 from histograph.encoders.runtime import usable_gpus
 from histograph.errors import Failure, InputError
 from histograph.features.bag import Bag
+from histograph.features.calibration import calibration_name
 from histograph.features.extraction import extract_slides
-from histograph.features.extractor import Extractor, Tiler, calibration_name, settle_extractor
+from histograph.features.extractor import Extractor, settle_extractor
 from histograph.features.pipeline import Extraction
 from histograph.features.reading import read_bag
 from histograph.features.recipe import OTHER_TOOLS, Declaration, Recipe
+from histograph.features.tiler import Tiler
 from histograph.options import Precision, RuntimeName, Scheduler, StrPath
 from histograph.parallel.opening import open_workers
 from histograph.parallel.workers import THIS_PROCESS, Workers
@@ -64,6 +66,13 @@ def _preview(folder: Path, name: str, tiling: Tiling) -> None:
     write_preview(tiling, generated_folder(folder) / f"{name}.jpg")
 
 
+def planned_recipe(
+    encoder: str | None, mpp: float | None, tile: int | None, views: int, whole_image_only: bool
+) -> Recipe:
+    """For slides that no stored recipe binds yet."""
+    return Recipe(0, encoder or options.ENCODER, mpp=mpp, tile_px=tile, views=views, whole_image_only=whole_image_only)
+
+
 @dataclass(frozen=True)
 class RecipeFollower:
     """Gets features that fit a stored recipe, such as a model's, from slides and feature files alike."""
@@ -76,6 +85,7 @@ class RecipeFollower:
     mask: StrPath | None = None
     weights: StrPath | None = None
     runtime: RuntimeName = "auto"
+    _: KW_ONLY
     region: Box | None = None
     precision: Precision = "auto"
     binding: bool = True

@@ -12,18 +12,19 @@ import numpy as np
 from histograph import options
 from histograph.cohort.classes import find_classes
 from histograph.cohort.known_duplicates import read_known_duplicates
-from histograph.cohort.labels import Labels, read_labels
+from histograph.cohort.labels import Labels, checked_classes, read_labels
 from histograph.cohort.splits import group_by_shared_keys
 from histograph.discovery import is_feature_file
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.runtime import precisions_here
 from histograph.errors import Failure, InputError, UsageError
 from histograph.features.duplicates import likely_duplicates
-from histograph.features.extractor import Extractor, Tiler
+from histograph.features.extractor import Extractor
 from histograph.features.recipe import Declaration, shared_recipe
 from histograph.features.source import Source
 from histograph.features.survey import Survey, Surveyed, survey_features, survey_slide
 from histograph.features.texture import TEXTURE_WIDTH
+from histograph.features.tiler import Tiler
 from histograph.options import Inputs, RuntimeName, StrPath
 from histograph.progress import log, progress_bar
 from histograph.reports.tables import write_records
@@ -108,7 +109,9 @@ def inspect(
     except InputError as error:
         failures.append(error.as_failure())
     try:
-        result.labelling = _labelling(table, list(files), result.duplicates) if table else None
+        if table is not None:
+            result.labelling = _labelling(table, list(files), result.duplicates)
+            checked_classes([case.label for case in table.match(files).cases.values()], table, None)
     except InputError as error:
         failures.append(error.as_failure())
     if slides := [each for each in found if each.recipe is None]:
@@ -139,7 +142,10 @@ def _survey(
     found: list[Surveyed] = []
     with ThreadPoolExecutor(_readers()) as pool, progress_bar("Inspecting", len(files), "files") as bar:
         for each in pool.map(look, files):
-            failures.append(each) if isinstance(each, Failure) else found.append(each)
+            if isinstance(each, Failure):
+                failures.append(each)
+            else:
+                found.append(each)
             bar.update()
     return found
 

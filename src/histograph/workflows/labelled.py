@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from histograph.cohort.classes import Classes, find_classes, stray_label
+from histograph.cohort.classes import find_classes
 from histograph.cohort.known_duplicates import read_known_duplicates
-from histograph.cohort.labels import Case, Labels, Matching, read_labels
+from histograph.cohort.labels import Case, Labels, Matching, checked_classes, read_labels
 from histograph.encoders.hardened import hardened_on
 from histograph.errors import Failure, HistographError, InputError, name_a_few
 from histograph.features.recipe import Declaration
@@ -67,26 +67,14 @@ def load_dataset(
         ", ".join(f"{name} ({counts[index]})" for index, name in enumerate(classes.names)),
     )
     if pairs := [f"{slides[a].id} and {slides[b].id}" for a, b in dataset.likely_duplicates]:
-        log.info("%d pairs look like duplicates, and are kept in one fold: %s", len(pairs), name_a_few(pairs, 3))
+        log.info(
+            "%d pairs look like duplicates, and stay in one fold unless of two known patients: %s",
+            len(pairs),
+            name_a_few(pairs, 3),
+        )
     if anonymous := sum(slide.case.patient is None for slide in slides):
         log.warning("%d slides have no patient id, so each counts as a patient of its own", anonymous)
     return dataset, unreadable
-
-
-def checked_classes(labels: list[str], table: Labels, order: Sequence[str] | None) -> Classes:
-    if order is None and (stray := stray_label(labels)):
-        row = next(case.row for case in table.cases.values() if case.label == stray)
-        cause = f"row {row} has {stray!r} in column {table.column!r}, which otherwise holds grades"
-        raise InputError(table.path, cause, "Correct or empty that cell, or give its place with --class-order")
-    classes = find_classes(labels, order, table.zero_is_benign)
-    if not 2 <= len(classes.names) <= max(len(labels) // 2, 2):
-        raise InputError(
-            table.path,
-            f"column {table.column!r} gives these {len(labels)} slides {len(classes.names)} class(es) "
-            f"({name_a_few(list(classes.names))})",
-            "Training needs two or more classes with a few slides each; check --label-column",
-        )
-    return classes
 
 
 def table_for(

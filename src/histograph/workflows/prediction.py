@@ -21,7 +21,6 @@ from histograph.reports.geojson import write_geojson
 from histograph.reports.grades import Prediction, write_predictions, write_tile_scores
 from histograph.reports.hits import write_hits
 from histograph.reports.pictures import save_picture
-from histograph.retrieval.items import tile_boxes
 from histograph.retrieval.searching import Answer, Query, Searcher
 from histograph.retrieval.store import open_store
 from histograph.slides.slide import Box
@@ -171,7 +170,7 @@ def _explain(grader: Grader, bag: Bag, sample: Sample, prediction: Prediction, f
 
 
 def _driving_tiles(bag: Bag, evidence: Evidence) -> list[Query]:
-    boxes, fingerprint, queries = tile_boxes(bag), bag.fingerprints[-1], []
+    boxes, fingerprint, queries = bag.boxes, bag.fingerprint, []
     for tile in evidence.most_influential(_DRIVING_TILES):
         box = None if boxes is None else Box(*boxes[tile].tolist())
         queries.append(Query(bag.id, bag.features[[tile]], None, fingerprint, box, bag.source))

@@ -16,7 +16,7 @@ from histograph.discovery import generated_folder, is_feature_file
 from histograph.encoders.hardened import hardened_on
 from histograph.errors import Failure, HistographError
 from histograph.features.bag import Bag
-from histograph.features.recipe import Declaration, Recipe
+from histograph.features.recipe import Declaration
 from histograph.grading.overlap import TrainingSet
 from histograph.options import Inputs, Precision, RuntimeName, Split, StrPath, listed
 from histograph.progress import log
@@ -26,8 +26,8 @@ from histograph.reports.tables import write_records
 from histograph.retrieval.collection import Collection, Specimen, by_magnification
 from histograph.retrieval.evaluation import (
     Outcome,
-    Protocol,
     Result,
+    SearchProtocol,
     example_pairs,
     mean_result,
     run_protocol,
@@ -37,7 +37,7 @@ from histograph.retrieval.evaluation import (
 from histograph.retrieval.methods import DEFAULT, PUBLISHED, find_method
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
-from histograph.workflows.inputs import RecipeFollower
+from histograph.workflows.inputs import RecipeFollower, planned_recipe
 
 _BREAKHIS_NEIGHBOURS = 25
 _GALLERY_QUERIES = 5
@@ -107,8 +107,8 @@ def index_evaluate(
         raise HistographError("No image has a label. Give --labels, or put each class in a folder of its own.")
     if len(encoders) > 1 and any(map(is_feature_file, files.values())):
         raise HistographError("Feature files come from one encoder. To compare several, give the images.")
-    usual = _BREAKHIS_NEIGHBOURS if all(map(read_breakhis_name, files)) else Protocol.neighbours
-    protocol = Protocol(
+    usual = _BREAKHIS_NEIGHBOURS if all(map(read_breakhis_name, files)) else SearchProtocol.neighbours
+    protocol = SearchProtocol(
         split, None if holdout else folds, transductive, k, usual if neighbours is None else neighbours, seed
     )
     if split == "patient" and (anonymous := sum(cases[name].patient is None for name in files)):
@@ -125,14 +125,7 @@ def index_evaluate(
     results: list[Result] = []
     with exclusive_folder(folder):
         for encoder_name in encoders or ("",):
-            plan = Recipe(
-                0,
-                encoder_name or options.ENCODER,
-                mpp=mpp,
-                tile_px=tile,
-                views=views,
-                whole_image_only=whole_image_only,
-            )
+            plan = planned_recipe(encoder_name, mpp, tile, views, whole_image_only)
             follower = RecipeFollower(
                 plan,
                 folder,
@@ -162,7 +155,7 @@ def index_evaluate(
 
 
 def _write_figures(
-    collections: list[Collection], outcomes: list[Outcome], method: str, protocol: Protocol, folder: Path
+    collections: list[Collection], outcomes: list[Outcome], method: str, protocol: SearchProtocol, folder: Path
 ) -> None:
     rng, rows = np.random.default_rng(protocol.seed), []
     for collection, outcome in zip(collections, outcomes, strict=True):

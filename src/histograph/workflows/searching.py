@@ -15,7 +15,7 @@ from histograph.features.recipe import Declaration
 from histograph.options import Inputs, Level, RuntimeName, StrPath, require_choice
 from histograph.reports.gallery import cards_of, write_gallery
 from histograph.reports.hits import write_hits
-from histograph.retrieval.items import ItemLevel, describe, is_image, tile_boxes
+from histograph.retrieval.items import ItemLevel, describe, is_image
 from histograph.retrieval.searching import Answer, Query, Searcher
 from histograph.retrieval.store import open_store
 from histograph.slides.slide import Box
@@ -73,7 +73,7 @@ def search(
         searcher = Searcher(store, k, conditions)
         files, failures = gather(queries, class_folders=True)
         follower = RecipeFollower(
-            searcher.recipe, store.folder, Declaration(encoder, mpp), slide_mpp, mask, weights, runtime, box
+            searcher.recipe, store.folder, Declaration(encoder, mpp), slide_mpp, mask, weights, runtime, region=box
         )
 
         def answer(bag: Bag) -> Answer:
@@ -97,7 +97,7 @@ def answer_query(
     holds_more: bool = False,
 ) -> Answer:
     """`holds_more` says that the bag is of the whole slide, not only of the `region`."""
-    query = Query(bag.id, describe(bag), patient, bag.fingerprints[-1], bag.bounds, bag.source, include_own)
+    query = Query(bag.id, describe(bag), patient, bag.fingerprint, bag.bounds, bag.source, include_own)
     if region and holds_more:
         bag = _within(bag, region)
         query = replace(query, descriptor=describe(bag), box=region)
@@ -114,7 +114,7 @@ def _natural_level(bag: Bag, region: Box | None, searcher: Searcher) -> ItemLeve
 
 def _within(bag: Bag, region: Box) -> Bag:
     """The stored tiles whose centres lie in `region` or, for a small one, the tile under its centre."""
-    boxes = tile_boxes(bag)
+    boxes = bag.boxes
     if boxes is None:
         raise InputError(
             bag.path, "has no tile positions in pixels", "Leave out --region or, for STAMP's files, give --slide-mpp"

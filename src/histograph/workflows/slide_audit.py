@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from histograph.features.extractor import Extractor
+from histograph.grading.metrics import grade_name
 from histograph.grading.stored import StoredGrader
 from histograph.parallel.workers import Portable
 from histograph.reports.tampering import draw_tampering
@@ -60,12 +61,12 @@ class SlideAudit(Portable):
         """Each trial's outcome, and the pictures that there are."""
         grader, logbook = self.model.grader, self.logbook
         subject = read_subject(self.follower, slide.name, slide.features, slide.given, slide.label)
-        names = [*grader.card.classes.names, "no grade"]
+        name_of = partial(grade_name, grader.card.classes.names, otherwise="no grade")
         files = {trial: logbook.file(subject, f"-{logbook.key(trial)}.png") for trial in slide.drawn}
 
         def draw(trial: Trial, outcome: Outcome, tampered: Tampered) -> None:
             if trial in files and tampered.changed:
-                grades = names[outcome.before.predicted], names[outcome.after.predicted]
+                grades = name_of(outcome.before.predicted), name_of(outcome.after.predicted)
                 write_bytes(files[trial], draw_tampering(subject.sample, tampered, slide.name, *grades))
             if self.on_trial:
                 self.on_trial()

@@ -11,7 +11,7 @@ from histograph.cohort.given_splits import read_splits
 from histograph.cohort.labels import read_labels
 from histograph.discovery import FEATURE_SUFFIXES, named_paths
 from histograph.errors import Failure, UsageError
-from histograph.features.extractor import copy_calibration
+from histograph.features.calibration import copy_calibration
 from histograph.features.other_tools import clam_patches_of
 from histograph.features.recipe import Declaration
 from histograph.grading.dataset import Dataset

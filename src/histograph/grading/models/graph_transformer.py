@@ -1,9 +1,11 @@
 """The grading paper's model: GCN → denoiser → MinCut pooling → transformer → MLP."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from histograph.grading.batch import Batch
 from histograph.grading.models.network import Network, Output
@@ -39,16 +41,18 @@ class GraphTransformer(Network):
 
     def grade_tiles(self, batch: Batch) -> Output:
         x = self.dropout(batch.x)
-        hidden = batch.graph.adjacency @ self.convolution(x)
-        if self.own is not None:
-            hidden = hidden + self.own(x)
+        if self.own is None:
+            hidden = batch.graph.adjacency @ self.convolution(x)
+        else:  # one product reads the wide features once
+            shared, own = functional.linear(x, torch.cat([self.convolution.weight, self.own.weight])).chunk(2, dim=1)
+            hidden = batch.graph.adjacency @ shared + own + self.own.bias
         hidden = self._denoise(hidden.relu(), batch)
         assignment = self.assign(hidden).softmax(dim=1)
         clusters, penalty = mincut_pool(hidden, assignment, batch.graph.adjacency, batch)
         if self.settings.residual:
-            clusters = clusters / (batch.padded(assignment).sum(dim=1)[..., None] + 1e-3)
+            clusters = clusters / (batch.pooled(assignment, torch.sum)[..., None] + 1e-3)
         tokens = torch.cat([self.class_token.expand(len(clusters), 1, -1), clusters], dim=1)
-        return Output(self.head(self.blocks(tokens)[:, 0]), penalty)
+        return Output(self.head(_class_token_after(self.blocks[-1], self.blocks[:-1](tokens))), penalty)
 
     def _denoise(self, hidden: Tensor, batch: Batch) -> Tensor:
         if self.settings.denoiser == "none":
@@ -61,6 +65,13 @@ class GraphTransformer(Network):
         slides = zip(hidden.split(batch.sizes.tolist()), batch.graph.parts, strict=True)
         fitted = torch.cat([denoise_by_fitting(x, graph.adjacency) for x, graph in slides])
         return closed_form + (fitted - closed_form).detach()
+
+
+def _class_token_after(block: Any, tokens: Tensor) -> Tensor:
+    """`block(tokens)[:, 0]`, without working out the tokens that nothing reads."""
+    normed = block.norm1(tokens)
+    token = tokens[:, 0] + block.self_attn(normed[:, :1], normed, normed, need_weights=False)[0][:, 0]
+    return token + block.linear2(block.activation(block.linear1(block.norm2(token))))
 
 
 def mincut_pool(x: Tensor, assignment: Tensor, adjacency: SymmetricMatrix, batch: Batch) -> tuple[Tensor, Tensor]:

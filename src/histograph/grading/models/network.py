@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from histograph.grading.batch import Batch
+from histograph.grading.models.dropout import RowDropout
 from histograph.grading.settings import Settings
 
 
@@ -24,7 +25,7 @@ class Network(nn.Module):
 
     def __init__(self, features: int, classes: int, settings: Settings) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = RowDropout(settings.dropout)
         self.from_whole_image = nn.Linear(features, classes, bias=False) if settings.whole_image else None
         if self.from_whole_image is not None:
             nn.init.zeros_(self.from_whole_image.weight)

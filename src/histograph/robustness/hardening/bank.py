@@ -14,7 +14,8 @@ from histograph.encoders.resizing import network_input
 from histograph.encoders.table import Preprocessing
 from histograph.errors import InputError
 from histograph.features.bag import Bag
-from histograph.features.extractor import Extractor, Tiler
+from histograph.features.extractor import Extractor
+from histograph.features.tiler import Tiler
 from histograph.slides.isolated import IsolatedSlide
 from histograph.slides.tiling import Tiling, tile_slide, why_no_tiles
 from histograph.storage import write_bytes

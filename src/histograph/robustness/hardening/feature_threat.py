@@ -38,7 +38,8 @@ class FeatureThreat:
                 aim = classes[pairs[:, 0]] - classes[pairs[:, 1]]
                 (gradient,) = torch.autograd.grad(clean, pixels, aim)
                 moved = network(pixels.detach() + student.strongest_step(gradient)) - clean.detach()
-                aims.append(aim.cpu()), shifts.append((aim * moved).sum(dim=1).cpu())  # type: ignore[func-returns-value]
+                aims.append(aim.cpu())
+                shifts.append((aim * moved).sum(dim=1).cpu())
         found = torch.cat(responses).double()
         variances, axes = torch.linalg.eigh(found.T @ found / len(found))
         # Directions that few responses happened to miss are not safe, so none counts as much below the usual.

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel
 
+from histograph.arrays import under
 from histograph.encoders.networks import TileNetwork
 from histograph.encoders.resizing import resize_matrix
 from histograph.errors import HistographError
-from histograph.regression.tensors import optimiser_tensors, read_checkpoint, restore_optimiser, under
+from histograph.grading.checkpoints import optimiser_tensors, read_checkpoint, restore_optimiser
 from histograph.robustness.hardening.lessons import CODE_WIDTH, TILES_A_BAG, Lesson, Lessons
 from histograph.storage import write_bytes
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, HTTPException
 
+from histograph.errors import printable
 from histograph.robustness.attacks.table import ATTACKS, find_attack
 from histograph.robustness.trials import Openings, Trial, read_budget
 from histograph.robustness.victims import GraderVictim
 from histograph.web.attack_desk import Run, View
 from histograph.web.routes.files import Jpeg, Png, zoom_tile
-from histograph.web.shelf import printable
 from histograph.web.viewer import TheViewer, Viewer, needed
 from histograph.workflows.attacking import AttackedSlide
 from histograph.workflows.catalogue import AttackEntry, list_attacks

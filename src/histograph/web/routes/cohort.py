@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Query, Response
 
+from histograph.errors import printable
 from histograph.reports.grades import Prediction, write_predictions
 from histograph.reports.training_page import TRAINING_PAGE, write_training_page
 from histograph.web.jobs import Progress
 from histograph.web.routes.files import download
-from histograph.web.shelf import Item, printable
+from histograph.web.shelf import Item
 from histograph.web.viewer import TheViewer, Viewer, needed
 
 router = APIRouter(tags=["cohort"])

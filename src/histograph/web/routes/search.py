@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body, Depends, Query
 
 from histograph import options
-from histograph.errors import InputError, UsageError
+from histograph.errors import InputError
 from histograph.features.source import Source
 from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.searching import Answer
@@ -58,9 +58,7 @@ class Map:
 
 
 def _conditions(where: Annotated[list[str] | None, Query(description="COLUMN=VALUE")] = None) -> list[tuple[str, str]]:
-    if not all("=" in each for each in where or ()):
-        raise UsageError("Write each filter as COLUMN=VALUE.")
-    return [(column, value) for column, _, value in (each.partition("=") for each in where or ())]
+    return [options.read_condition(each) for each in where or ()]
 
 
 Conditions = Annotated[list[tuple[str, str]], Depends(_conditions)]

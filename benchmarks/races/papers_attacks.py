@@ -1,4 +1,4 @@
-"""The paper's two attacks beside torchattacks and DeepRobust, which must be importable (pip install --no-deps)."""
+"""The paper's two attacks beside torchattacks and DeepRobust."""
 
 import itertools
 import sys
@@ -8,11 +8,10 @@ from unittest.mock import MagicMock
 
 import numpy as np
 import torch
-from common import arguments, row
 from PIL import Image
+from races.stage import Lap
 
 from histograph.grading.batch import Sample
-from histograph.graphs.tile_graph import TileGraph
 from histograph.robustness.attacks.edge_search import EdgeSearch
 from histograph.robustness.surrogate import Surrogate
 from histograph.robustness.workshop import TransferNetwork
@@ -25,12 +24,12 @@ def timed(call):
     return call(), time.perf_counter() - start
 
 
-def fgsm(data, count=24):
+def fgsm(stage, count=24):
     import timm
     import torchattacks
     from torchvision.transforms import Normalize
 
-    files = sorted((data / "bach").rglob("*.jpg"))[:: 320 // count][:count]
+    files = stage.rng.choice(sorted((stage.data / "bach").rglob("*.jpg")), count, replace=False)
     tiles = np.stack([np.asarray(Image.open(file).convert("RGB"))[256:512, 256:512] for file in files])
     resnet = timm.create_model("resnet50.a1_in1k", pretrained=True)
     model = torch.nn.Sequential(Normalize(resnet.pretrained_cfg["mean"], resnet.pretrained_cfg["std"]), resnet).eval()
@@ -64,22 +63,12 @@ def fgsm(data, count=24):
     model.to(memory_format=best[1])
     top = logits(as_batch(tiles)).argmax(dim=1)
     ours(tiles[:4])
-    runs = {
-        "torchattacks, tuned": timed(lambda: theirs(tiles, *best)),
-        "torchattacks, told the top classes": timed(lambda: theirs(tiles, *best, top)),
-        "Histograph": timed(lambda: ours(tiles)),
-    }
-    row("FGSM at 0.1", "tiles/s", "ratio", "top class changed", "mean loss", "pixels equal to the peer's")
-    reference, reference_seconds = runs["torchattacks, tuned"]
-    for name, (attacked, seconds) in runs.items():
-        after = logits(as_batch(attacked))
-        changed, loss = (after.argmax(dim=1) != top).float().mean(), torch.nn.functional.cross_entropy(after, top)
-        row(
-            name,
-            count / seconds,
-            reference_seconds / seconds,
-            *map(float, (changed, loss, (attacked == reference).mean())),
-        )
+    attacked, seconds = timed(lambda: ours(tiles))
+    for name, labels in (("torchattacks, tuned", None), ("torchattacks, told the top classes", top)):
+        reference, peer_seconds = timed(partial(theirs, tiles, *best, labels))
+        losses = [torch.nn.functional.cross_entropy(logits(as_batch(each)), top) for each in (attacked, reference)]
+        note = "mean loss {:.2f} against {:.2f}".format(*losses)
+        yield Lap(f"resnet-fgsm, {count} tiles", "Python", seconds, name, peer_seconds, note)
 
 
 def cohort(tiles, rng, count=40, width=384):
@@ -94,12 +83,12 @@ def flips(sample, loss, rounds, rng):
     return list(EdgeSearch(sample.graph, 0.05, rng).greedily(loss, rounds))[-1]
 
 
-def meta_gradient_speed():
+def meta_gradient(stage):
     sys.modules["deeprobust.graph.global_attack.prbcd"] = MagicMock()  # unused here, and fails without torch_sparse
     from deeprobust.graph.defense import GCN
     from deeprobust.graph.global_attack import MetaApprox
 
-    rng = np.random.default_rng(0)
+    rng = stage.rng
     slides = list(cohort(500, rng))
     sample = slides[1][0]
 
@@ -113,40 +102,4 @@ def meta_gradient_speed():
     peer = MetaApprox(gcn, 500, sample.x.shape, lambda_=0.5)
     _, theirs = timed(lambda: peer.attack(sample.x, adjacency, labels, order[:50], order[50:], 1, ll_constraint=False))
     found, seconds = timed(ours)
-    row("meta-gradient, 500 tiles", "edges", "seconds")
-    row("DeepRobust MetaApprox, its surrogate given", 1, theirs)
-    row("Histograph, with the cohort's graphs and its surrogate", len(found), seconds)
-
-
-def meta_gradient_strength():
-    """Against greedy that tries every pair and takes the one best flip each time, by the true loss."""
-    rng = np.random.default_rng(1)
-    row("tiles", "flips", "share of greedy's loss increase: mean", "least")
-    for tiles in (16, 30, 48):
-        slides, shares = list(cohort(tiles, rng, width=32)), []
-        surrogate = Surrogate.train(slides, 2)
-        for sample, label in slides[:4]:
-            loss = partial(surrogate.loss, sample.x, label=label, over_all_steps=True)
-            found, clean = flips(sample, loss, 20, rng), sample.graph.pairs
-
-            def after(flipped, loss=loss, clean=clean, tiles=tiles):
-                pairs = np.setxor1d(clean, flipped).astype(int)
-                isolates = len(np.unique(np.divmod(pairs, tiles))) < tiles
-                return -np.inf if isolates else float(loss(TileGraph.of_pairs(pairs, tiles)))
-
-            every, greedy = [i * tiles + j for i, j in itertools.combinations(range(tiles), 2)], []
-            for _ in found:
-                greedy = max(([*greedy, pair] for pair in every if pair not in greedy), key=after)
-            shares.append((after(found) - after([])) / (after(greedy) - after([])))
-        row(tiles, len(found), np.mean(shares), min(shares))
-
-
-if __name__ == "__main__":
-    parser = arguments(__doc__)
-    parser.add_argument("part", choices=["fgsm", "meta-gradient"])
-    args = parser.parse_args()
-    if args.part == "fgsm":
-        fgsm(args.data)
-    else:
-        meta_gradient_speed()
-        meta_gradient_strength()
+    yield Lap("meta-gradient, 500 tiles", "Python", seconds, "DeepRobust", theirs, f"{len(found)} flips against its 1")

@@ -1,0 +1,75 @@
+"""The int8 calibration file, which lies beside all that depends on it."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from histograph.arrays import Pixels
+from histograph.encoders.encoder import Encoder
+from histograph.errors import HistographError, InputError
+from histograph.features.tiler import Tiler
+from histograph.progress import log
+from histograph.slides.isolated import IsolatedSlide
+from histograph.slides.tiling import tile_slide
+from histograph.storage import write_bytes
+
+_CALIBRATION_TILES = 64
+_CALIBRATION_SLIDES = 16
+
+
+def calibration_name(calibration_hash: str) -> str:
+    return f"int8-{calibration_hash[:16]}.calibration"
+
+
+def copy_calibration(calibration_hash: str, beside: Iterable[Path], folder: Path) -> None:
+    """Give a model its own copy of the int8 calibration that lies in one of the folders `beside`."""
+    name = calibration_name(calibration_hash)
+    found = next((place / name for place in beside if (place / name).is_file()), None)
+    if found is None:
+        raise InputError(
+            name,
+            "is not beside the int8 features that it made",
+            "Copy it from the folder that `extract` wrote",
+        )
+    write_bytes(folder / name, found.read_bytes())
+
+
+def keep_calibration(given: Path | None, encoder: Encoder, tiler: Tiler, slides: dict[str, Path], folder: Path) -> Path:
+    """Put the calibration beside the features that depend on it, making it first if none is given."""
+    if given is None:
+        from histograph.encoders.quantisation import calibrate
+
+        log.info("Calibrating %s for int8, once for this folder", encoder.entry.name)
+        content = calibrate(encoder, _sample_tiles(slides.items(), tiler))
+    elif given.is_file():
+        content = given.read_bytes()
+    else:
+        raise InputError(given, "this int8 calibration is missing", "Put it back, or give its place with --calibration")
+    kept = folder / calibration_name(hashlib.sha256(content).hexdigest())
+    if kept != given:
+        write_bytes(kept, content)
+    return kept
+
+
+def _sample_tiles(slides: Iterable[tuple[str, Path]], tiler: Tiler) -> Pixels:
+    """Tiles from across the cohort. A slide that fails is passed over here, and reported by extraction."""
+    rng = np.random.default_rng(0)
+    candidates = list(slides)
+    each = max(_CALIBRATION_TILES // min(len(candidates), _CALIBRATION_SLIDES), 1)
+    tiles: list[Pixels] = []
+    problem: HistographError | str = "no tissue was found"
+    for index in rng.permutation(len(candidates)):
+        name, path = candidates[index]
+        try:
+            with IsolatedSlide(path) as slide:
+                tiling = tile_slide(slide, tiler.settings, tiler.mask_for(name))
+                tiles += [tiling.read(slide, slice(i, i + 1)) for i in rng.permutation(len(tiling.coords))[:each]]
+        except InputError as error:
+            problem = error
+        if len(tiles) >= _CALIBRATION_TILES:
+            break
+    if not tiles:
+        raise HistographError(f"No slide gave tiles to calibrate int8 on: {problem}")
+    return np.concatenate(tiles)
