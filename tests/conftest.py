@@ -18,7 +18,7 @@ torch.set_num_threads(1)  # the models here are tiny; more threads only wait for
 
 @pytest.fixture(autouse=True)
 def network_record():
-    """No test, and so no command, may reach beyond loopback. `making.pretrained` alone downloads."""
+    """No test, and so no command, may reach beyond loopback. `making.downloading` is the exception."""
     yield (record := Path(os.environ["NETWORK_RECORD"]))
     attempts = record.read_text() if record.exists() else ""
     record.unlink(missing_ok=True)

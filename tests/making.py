@@ -54,11 +54,16 @@ def encoder_folder(folder, seed=0, architecture="test_resnet", size=64):
     return folder
 
 
+def downloading(load, *arguments, **named):
+    """The one way for a test to reach the network: for weights, or for a reference library's copy of them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("NETWORK_RECORD")
+        return load(*arguments, **named)
+
+
 def pretrained(name):
     try:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.delenv("NETWORK_RECORD")
-            return find_encoder(name)
+        return downloading(find_encoder, name)
     except InputError as error:
         pytest.skip(str(error))
 

@@ -7,7 +7,7 @@ import safetensors.torch
 import timm
 import torch
 import transformers
-from making import pretrained, stained
+from making import downloading, pretrained, stained
 from torch import nn
 
 from histograph.encoders import hub
@@ -29,7 +29,7 @@ def normalised(pixels, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)):
 def test_dinov2_equals_the_transformers_model_with_and_without_shortcuts():
     network = build_network(pretrained("dinov2-small"))
     with torch.no_grad():
-        expected = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(
+        expected = downloading(transformers.AutoModel.from_pretrained, "facebook/dinov2-small")(
             normalised(tiles(224, 2))
         ).pooler_output
     assert torch.allclose(network(tiles(224, 2)), expected, atol=2e-3)
@@ -151,7 +151,10 @@ def test_imagenet_entries_agree_with_timm(entry):
 
 
 def test_the_short_resnet_is_timms_up_to_its_third_stage():
-    network, whole = build_network(pretrained("resnet18-short")), timm.create_model("resnet18.a1_in1k", pretrained=True)
+    network, whole = (
+        build_network(pretrained("resnet18-short")),
+        downloading(timm.create_model, "resnet18.a1_in1k", pretrained=True),
+    )
     tiles = 255 * torch.rand(1, 96, 96, 3, generator=torch.Generator().manual_seed(0))
     stages = whole.eval().forward_intermediates((tiles.permute(0, 3, 1, 2) - network.mean) / network.std)[1]
     assert torch.allclose(network(tiles), stages[3].mean(dim=(2, 3)), atol=1e-5)

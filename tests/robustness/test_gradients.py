@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from making import cosines, pretrained, stained
+from making import cosines, downloading, pretrained, stained
 from PIL import Image
 from torch.nn import functional
 
@@ -64,7 +64,9 @@ def test_the_papers_gradient_matches_autograd_through_resnet50(runtime):
     tile = stained(256, 256, contrast=25, grain=3)
     pixels = torch.tensor(tile).float().requires_grad_()
     standardised = (pixels / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
-    logits = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()(standardised.permute(2, 0, 1)[None])
+    logits = downloading(timm.create_model, "resnet50.a1_in1k", pretrained=True).eval()(
+        standardised.permute(2, 0, 1)[None]
+    )
     (expected,) = torch.autograd.grad(functional.cross_entropy(logits, logits.argmax(dim=1)), pixels)
     (found,) = TransferNetwork(runtime).gradients(lambda _: tile, [0])
     agreement = (np.sign(found) == np.sign(expected.numpy())).mean()
