@@ -18,7 +18,7 @@ from histograph.retrieval.metrics import average_precision, rank
 def cohorts(stage):
     """Regions of the TCGA slides, to be matched by the hospital that they came from."""
     root = stage.data / "tcga-prad"
-    cases = read_labels(root / "labels.csv", site_column="site").cases
+    cases = read_labels(root / "labels.csv", site_column="tissue_source_site").cases
     bags = [read_bag(path) for path in stage.rng.permutation(sorted((root / "features").iterdir()))]
     sites = np.unique([cases[bag.id].site for bag in bags], return_inverse=True)[1]
     for each, epochs in ((1, 250), (12, 50)):

@@ -1,6 +1,7 @@
 """Writing files so that nothing half-written is ever seen, and naming things by their content."""
 
 import fnmatch
+import functools
 import hashlib
 import json
 import os
@@ -125,6 +126,22 @@ def cache_folder() -> Path:
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp_of_file(path: Path) -> tuple[int, int, int, int]:
+    """While it stands, the content need not be hashed again."""
+    found = path.stat()
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+
+
+def remembered_hash(path: Path) -> str:
+    """For large files that are asked about again and again, such as weights and the viewer's slides."""
+    return _hash_at(path.absolute(), stamp_of_file(path))
+
+
+@functools.lru_cache(1024)
+def _hash_at(path: Path, stamp: object) -> str:
+    return hash_file(path)
 
 
 def hash_values(*values: object) -> str:

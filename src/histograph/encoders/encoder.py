@@ -9,7 +9,7 @@ from histograph.encoders import hardened
 from histograph.encoders.hub import fetch
 from histograph.encoders.table import ENCODERS, EncoderEntry, Preprocessing
 from histograph.errors import InputError, UsageError
-from histograph.storage import hash_file, hash_values
+from histograph.storage import hash_file, hash_values, remembered_hash
 
 _PIL_BILINEAR = 2
 
@@ -36,7 +36,7 @@ class Encoder:
 def _on_this_machine(entry: EncoderEntry, weights: Path, weights_hash: str, has_own_weights: bool) -> Encoder:
     """An encoder that arrives on a worker, which must have the very same weights."""
     file = weights if has_own_weights or weights.is_file() else fetch(entry.repository, entry.files)
-    if not file.is_file() or hash_file(file) != weights_hash:
+    if not file.is_file() or remembered_hash(file) != weights_hash:
         raise InputError(file, "is missing on a worker, or differs there", "Keep the weights on a shared file system")
     return Encoder(entry, file, weights_hash, has_own_weights)
 
@@ -50,7 +50,7 @@ def find_encoder(name: str, weights: Path | None = None) -> Encoder:
     if weights is not None and not weights.is_file():
         raise InputError(weights, "there is no such weights file", "Give its place with --weights")
     file = weights or fetch(entry.repository, entry.files)
-    return Encoder(entry, file, hash_file(file), weights is not None)
+    return Encoder(entry, file, remembered_hash(file), weights is not None)
 
 
 def _entry(name: str) -> EncoderEntry:

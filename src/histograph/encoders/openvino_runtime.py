@@ -93,6 +93,12 @@ def _convert(encoder: Encoder, calibration: Path | None) -> Any:
     return convert(take_shortcuts(build_network(encoder)), encoder.entry.preprocessing.size_px, encoder.entry.name)
 
 
+@functools.lru_cache(2)
+def _load(blob: Path, changed_ns: int, **config: str) -> TileModel:
+    """Kept from call to call, since loading takes longer than encoding a small image."""
+    return TileModel(core().import_model(io.BytesIO(blob.read_bytes()), "CPU", config))
+
+
 def compile_once(name: str, identity: Sequence[object], precision: str, make: Callable[[], Any]) -> TileModel:
     """The model that `make` converts, from the cache if it was compiled before under this `identity`."""
     config = {
@@ -103,7 +109,7 @@ def compile_once(name: str, identity: Sequence[object], precision: str, make: Ca
     key = hash_values(_GRAPH_VERSION, *identity, config, machine, openvino.get_version())
     cached = cache_folder() / f"{key[:32]}.blob"
     try:
-        return TileModel(core().import_model(io.BytesIO(cached.read_bytes()), "CPU", config))
+        return _load(cached, cached.stat().st_mtime_ns, **config)
     except (OSError, RuntimeError):
         log.info("Compiling %s for this processor; later runs reuse it", name)
     compiled = core().compile_model(make(), "CPU", config)

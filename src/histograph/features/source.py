@@ -1,12 +1,11 @@
 """The record of which slide a feature file was made from."""
 
-import functools
 from dataclasses import dataclass
 from pathlib import Path
 
 from histograph.errors import InputError, require_utf8
 from histograph.slides.opening import slide_files
-from histograph.storage import hash_file, hash_values
+from histograph.storage import hash_file, hash_values, remembered_hash, stamp_of_file
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,7 @@ class Source:
         require_utf8(str(path.absolute()), path)
         try:
             stamp, place = stamp_of(path), path.absolute()
-            content = (
-                known.sha256 if known and (known.path, known.stamp) == (str(place), stamp) else _hash(place, stamp)
-            )
+            content = known.sha256 if known and (known.path, known.stamp) == (str(place), stamp) else _hash(place)
             return cls(str(path.absolute()), content, stamp, declared_mpp, hash_file(mask) if mask else None)
         except OSError as error:
             raise InputError(
@@ -54,11 +51,9 @@ class Source:
 
 
 def stamp_of(path: Path) -> str:
-    return hash_values([(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(Path.stat, slide_files(path))])
+    return hash_values(list(map(stamp_of_file, slide_files(path))))
 
 
-@functools.lru_cache(1024)
-def _hash(path: Path, stamp: str) -> str:
-    """Remembered while the stamp stands: the viewer asks at every search, and a scan takes seconds."""
-    hashes = [hash_file(file) for file in slide_files(path)]
+def _hash(path: Path) -> str:
+    hashes = list(map(remembered_hash, slide_files(path)))
     return hashes[0] if len(hashes) == 1 else hash_values(sorted(hashes))
