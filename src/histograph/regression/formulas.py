@@ -15,6 +15,8 @@ def unit_length(x: Any) -> Any:
 
 
 def whiten(x: Any, axes: Any, shrinkage: Any) -> Any:
+    if not len(shrinkage):
+        return x
     rows = x.reshape(-1, x.shape[-1])
     return (rows - (rows @ axes * shrinkage) @ axes.T).reshape(x.shape)
 

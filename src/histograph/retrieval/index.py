@@ -16,6 +16,7 @@ from histograph.storage import atomic_path
 
 EXACT_UP_TO = 50_000
 _RECALL = 0.99  # of the ten nearest, on archived vectors
+_MARGIN, _FEWEST_CELLS = 1.2, 4
 _ROWS_AT_ONCE = 16_384
 _TRAINING_ROWS_A_CELL = 40
 
@@ -41,7 +42,7 @@ class VectorIndex:
         index.train(sample[200:])
         built = cls(index)
         built.add(store, embedding, numbers)
-        built._tune(sample[:200], store.items(chosen[:200].tolist()), store)
+        built._tune(sample[:200], store.items(chosen[:200].tolist()), store, embedding)
         return built
 
     @classmethod
@@ -91,18 +92,17 @@ class VectorIndex:
             found = self._index.search(vector[None], count, params=parameters)[1][0]
         return found[found >= 0]
 
-    def _tune(self, queries: Floats, items: Sequence[StoredItem], store: Store) -> None:
-        """Probe as few cells as still find the nearest items of other cases, which is what searches want."""
+    def _tune(self, queries: Floats, items: Sequence[StoredItem], store: Store, embedding: Embedding) -> None:
+        """Probe as few cells as still hold the nearest items of other cases, which is what searches want."""
         index, cases = self._index, [store.case(item.case_number).items for item in items]
-
-        def nearest(cells: int) -> list[set[int]]:
-            index.nprobe = cells
-            rows = zip(index.search(queries, 256)[1].tolist(), cases, strict=True)
-            return [set([number for number in row if number not in own][:10]) for row, own in rows]
-
-        exact, cells = nearest(index.nlist), 4
-        while sum(len(a & b) for a, b in zip(nearest(cells), exact, strict=True)) < _RECALL * sum(map(len, exact)):
-            cells = min(math.ceil(cells * 1.5), index.nlist)
+        index.nprobe = index.nlist
+        rows = zip(index.search(queries, 256)[1].tolist(), cases, strict=True)
+        nearest = [[number for number in row if number not in own][:10] for row, own in rows]
+        if numbers := [number for row in nearest for number in row]:
+            cells = index.quantizer.assign(next(_embedded(store, embedding, numbers))[1], 1)
+            probed = index.quantizer.assign(queries, index.nlist).repeat(list(map(len, nearest)), axis=0)
+            needed = np.quantile((probed == cells).argmax(axis=1) + 1, _RECALL, method="higher")
+            index.nprobe = min(max(math.ceil(_MARGIN * needed), _FEWEST_CELLS), index.nlist)
 
 
 def _embedded(store: Store, embedding: Embedding, numbers: Sequence[int]) -> Iterator[tuple[Integers, Floats]]:

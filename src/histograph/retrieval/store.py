@@ -205,7 +205,13 @@ def open_store(folder: Path, write: bool = False) -> Iterator[Store]:
             sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", 30, isolation_level=None, uri=True)
         ) as connection:
             if write:
-                for pragma in ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+                for pragma in (
+                    "page_size = 16384",
+                    "journal_mode = WAL",
+                    "synchronous = FULL",
+                    "secure_delete = ON",
+                    "cache_size = -262144",
+                ):
                     connection.execute(f"PRAGMA {pragma}")
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             (version,) = connection.execute("PRAGMA user_version").fetchone()

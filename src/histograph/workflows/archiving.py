@@ -12,8 +12,7 @@ from histograph.discovery import is_feature_file, slide_id
 from histograph.errors import Failure, InputError, UsageError, name_a_few
 from histograph.features.bag import Bag
 from histograph.features.calibration import copy_calibration
-from histograph.features.reading import require_one_recipe
-from histograph.features.recipe import Declaration, Recipe
+from histograph.features.recipe import Declaration, Recipe, shared_recipe
 from histograph.features.source import Source
 from histograph.options import Inputs, Precision, RuntimeName, StrPath
 from histograph.progress import log
@@ -105,8 +104,6 @@ def index_add(
 
     with edit_archive(folder) as editor:
         stored = editor.store.recipe
-        if stored is None:  # or the first file would set the recipe, even if it is the odd one
-            require_one_recipe(filter(is_feature_file, files.values()), Declaration(encoder, mpp))
         for name, value in asked.items():
             if stored and value is not None and getattr(stored, name) not in (None, value):
                 raise UsageError(f"{folder} has {name} {getattr(stored, name)}, not {value}. Leave that option out.")
@@ -125,7 +122,10 @@ def index_add(
         known_labels = {case.entry.label for case in editor.store.cases()} - {""} if table is None else ()
         cases = find_diagnoses(files, table, known_labels)
 
+        recipes = {}
+
         def add(bag: Bag) -> None:
+            recipes[str(files[bag.id])] = bag.recipe
             if (calibration := bag.recipe.calibration) and editor.store.recipe is None:
                 copy_calibration(calibration, [bag.path.parent], folder)
             getattr(result, editor.add(bag, cases[bag.id], outlines.get(bag.id))).append(bag.id)
@@ -141,6 +141,8 @@ def index_add(
             except InputError as error:
                 result.failures.append(error.as_failure())
         result.failures += follower.apply(add, new, folder / _INCOMING, "Archiving")[1]
+        if stored is None and (given := {path: each for path, each in recipes.items() if is_feature_file(Path(path))}):
+            shared_recipe(given)  # the first file has set the recipe, and may be the odd one; raising undoes it all
         if method is not None and method != editor.store.setting("method"):
             editor.refit(method)
     shutil.rmtree(folder / _INCOMING, ignore_errors=True)
