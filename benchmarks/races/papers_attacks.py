@@ -103,3 +103,8 @@ def meta_gradient(stage):
     _, theirs = timed(lambda: peer.attack(sample.x, adjacency, labels, order[:50], order[50:], 1, ll_constraint=False))
     found, seconds = timed(ours)
     yield Lap("meta-gradient, 500 tiles", "Python", seconds, "DeepRobust", theirs, f"{len(found)} flips against its 1")
+
+
+def race(stage):
+    yield from fgsm(stage)
+    yield from meta_gradient(stage)

@@ -7,7 +7,8 @@ from torch_geometric.nn import dense_mincut_pool
 
 from histograph.grading.batch import Batch, Sample, within_memory
 from histograph.grading.models import NETWORKS
-from histograph.grading.models.graph_transformer import mincut_pool
+from histograph.grading.models.dropout import RowDropout
+from histograph.grading.models.graph_transformer import _class_token_after, mincut_pool
 from histograph.grading.settings import PAPER, Settings, choose_settings
 
 
@@ -73,3 +74,20 @@ def test_the_paper_preset_is_the_published_recipe():
 
 def test_a_huge_slide_is_batched_alone():
     assert list(within_memory([sample(3), sample(3), sample(70_000), sample(3)], range(4))) == [[0, 1], [2], [3]]
+
+
+def test_the_last_block_gives_the_class_token_that_pytorchs_own_does():
+    torch.manual_seed(0)
+    block = torch.nn.TransformerEncoderLayer(16, 4, 32, 0.0, "gelu", batch_first=True, norm_first=True)
+    tokens = torch.randn(3, 7, 16)
+    assert torch.allclose(_class_token_after(block, tokens), block(tokens)[:, 0], atol=1e-5)
+
+
+def test_dropout_drops_its_share_of_each_column_independently_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropout, ones = RowDropout(0.25), torch.ones(4000, 32)
+    dropped = dropout(ones)
+    assert dropped.unique().tolist() == [0, pytest.approx(4 / 3)]
+    assert (dropped.mean(dim=0) - 1).abs().max() < 0.05
+    assert (dropped.T.corrcoef() - torch.eye(32)).abs().max() < 0.08
+    assert dropout.eval()(ones) is ones

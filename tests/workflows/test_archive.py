@@ -209,6 +209,14 @@ def test_a_kill_leaves_the_archive_as_before_or_as_after(built, new, tmp_path):
         assert hits(archive, new / "n04.h5", include_own=True) == states[42]
 
 
+def test_a_search_does_not_import_pytorch(bags, new, tmp_path):
+    histograph.index_add(tmp_path, bags, labels=bags / "labels.csv", method="labelled")
+    program = (
+        "import sys, histograph; assert histograph.search(*sys.argv[1:]).answers; sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path, new / "n00.h5"], check=True)
+
+
 def test_clear_errors(archive, bags, tmp_path):
     with pytest.raises(InputError, match="not an archive"):
         histograph.search(tmp_path / "nowhere", bags)

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import histograph
 from histograph import HistographError, InputError, UsageError
-from histograph.grading import optimisation
+from histograph.grading import fitting, optimisation
 
 QUICK = {"folds": 2, "epochs": 3}
 
@@ -48,6 +48,14 @@ def test_every_network_learns_without_the_summary_head(tmp_path, options):
     bags = graded_bags(tmp_path / "bags", 72)
     assert train(bags, tmp_path, epochs=10, **options).metrics.auroc > 0.85
     assert len(histograph.predict(tmp_path, bags / "s00.h5", out=tmp_path / "p").predictions) == 1
+
+
+def test_a_cohort_too_large_for_the_summary_head_still_learns(bags, tmp_path, monkeypatch):
+    sizes, real = [], fitting.fit_summary_head
+    monkeypatch.setattr(fitting, "_MOST_SUMMARISED", 12)
+    monkeypatch.setattr(fitting, "fit_summary_head", lambda rows, *more: sizes.append(len(rows)) or real(rows, *more))
+    assert train(bags, tmp_path).metrics.auroc > 0.85
+    assert sizes == [12, 12]
 
 
 def test_a_test_folds_labels_do_not_reach_its_model(bags, tmp_path, monkeypatch):

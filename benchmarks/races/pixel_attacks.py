@@ -1,20 +1,18 @@
-"""Each attack on one slide, beside as many plain PyTorch passes through the same networks as it asked for.
+"""Each attack on an image's pixels, beside as many plain PyTorch passes through the same networks as it asked for.
 
 That baseline is all that a library such as torchattacks does; Histograph also checks the budget, stores the attacked
-slide, reads it back and draws it. The paper's two attacks race torchattacks and DeepRobust themselves.
+slide, reads it back and draws it.
 """
 
 import json
-import shutil
 import time
 from collections import Counter
 from unittest import mock
 
 import torch
 from peers import plain
-from races import papers_attacks
 from races.extraction import plans_for
-from races.stage import RECIPE, Lap, command, grade_in, keys_of, script, seconds, viewer
+from races.stage import Lap, command, grade_in, keys_of, script, seconds, viewer
 
 import histograph
 from histograph.features.reading import read_bag
@@ -49,7 +47,8 @@ def finish_in(client, key, attack):
         time.sleep(0.05)
 
 
-def on_pixels(stage, grader):
+def race(stage):
+    grader = Grader.load(stage.model)
     folder, out = stage.empty(), stage.empty()
     image, effort = stage.image(folder / "image.jpg", 512), {"steps": 3, "restarts": 1, "queries": 10}
     histograph.attack(stage.model, image, out=out, attack="fgsm")
@@ -67,23 +66,3 @@ def on_pixels(stage, grader):
     with viewer(slides=folder, model=stage.model, out=stage.empty()) as client:
         grade_in(client, key := keys_of(client)["image"])
         yield Lap("fgsm, 512 px", "web", seconds(finish_in, client, key, "fgsm"), BASELINE, theirs["fgsm"])
-
-
-def on_graphs(stage, grader, tiles):
-    bag = read_bag(shutil.copy(stage.bags(2, tiles) / "000000.h5", stage.empty() / "bag.h5"))
-    sample = Sample.of(bag)
-    for name, attack in ATTACKS.items():
-        if attack.unit.surface != "pixels" and attack.uses == "gradients":
-            options = {"out": stage.empty(), "attack": name, "restarts": 1, **RECIPE}
-            ours, passes = counted(histograph.attack, stage.model, bag.path, **options)
-            theirs = seconds(plain_passes, grader, sample, sample.x, lambda x: x, passes)
-            yield Lap(f"{name}, {len(sample.x):,} tiles", "Python", ours, BASELINE, theirs, str(dict(passes)))
-
-
-def race(stage):
-    grader = Grader.load(stage.model)
-    yield from on_pixels(stage, grader)
-    for tiles in (300, 3000):
-        yield from on_graphs(stage, grader, tiles)
-    yield from papers_attacks.fgsm(stage)
-    yield from papers_attacks.meta_gradient(stage)
