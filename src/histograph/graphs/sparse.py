@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn import functional
+
+_DENSE_IS_FASTER = 6  # while one entry in this many is present
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class SymmetricMatrix:
         return replace(self, values=values)
 
     def squared(self) -> "SymmetricMatrix":
-        """M·M, with an entry for every two-step path, even over edges of weight zero."""
+        """M·M, with an entry for every two-step path that has a value or a gradient: one step may weigh zero."""
         return SymmetricMatrix(*_Square.apply(self.values, self))
 
     def as_scipy(self) -> Any:
@@ -64,6 +67,25 @@ class SymmetricMatrix:
                 self.row_starts, self.columns, self.values.detach(), shape, check_invariants=False
             )
 
+    @cached_property
+    def _without_zeros(self) -> Tensor:
+        """Most entries of a graph under attack are only candidates, which products can skip."""
+        if not self.values.requires_grad:
+            return self._compressed
+        kept = self.values != 0
+        row_starts = functional.pad(kept.cumsum(0, dtype=self.row_starts.dtype), (1, 0))[self.row_starts]
+        return SymmetricMatrix(row_starts, self.columns[kept], self.values.detach()[kept])._compressed
+
+    def _entries_of(self, left: Tensor, right: Tensor) -> Tensor:
+        """Those of `left @ right` that this matrix has."""
+        if self.size**2 <= _DENSE_IS_FASTER * len(self.columns):
+            return (left @ right).view(-1).index_select(0, self._flat_places)
+        return torch.sparse.sampled_addmm(self._compressed, left, right, beta=0).values()
+
+    @cached_property
+    def _flat_places(self) -> Tensor:
+        return self.rows * self.size + self.columns
+
     def __matmul__(self, x: Tensor) -> Tensor:
         return _Product.apply(self.values, x, self)
 
@@ -75,14 +97,13 @@ class _Product(torch.autograd.Function):
         if values.requires_grad:
             ctx.save_for_backward(x)
         product = x.new_zeros(x.shape)  # `@` would also copy the result
-        return torch.addmm(product, matrix._compressed, x.contiguous(), beta=0, out=product)
+        return torch.addmm(product, matrix._without_zeros, x.contiguous(), beta=0, out=product)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         matrix, of_values = ctx.matrix, None
         if ctx.needs_input_grad[0]:
-            factors = gradient.contiguous(), ctx.saved_tensors[0].contiguous().T
-            of_values = torch.sparse.sampled_addmm(matrix._compressed, *factors, beta=0).values()
+            of_values = matrix._entries_of(gradient.contiguous(), ctx.saved_tensors[0].contiguous().T)
         return of_values, matrix @ gradient if ctx.needs_input_grad[1] else None, None
 
 
@@ -90,7 +111,8 @@ class _Square(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, matrix: SymmetricMatrix) -> tuple[Tensor, Tensor, Tensor]:
         factor = matrix.as_scipy()
-        factor.data = np.where(factor.data == 0, 1e-100, factor.data)  # SciPy would drop products that are zero
+        # SciPy drops products that are zero. With this stand-in, only those of two such weights are.
+        factor.data = np.where(factor.data == 0, 1e-200, factor.data)
         product = factor @ factor
         product.sort_indices()
         ctx.matrix, ctx.product = matrix, product
@@ -99,9 +121,11 @@ class _Square(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        matrix, factor, outer = ctx.matrix, ctx.matrix.as_scipy(), ctx.product.copy()
+        matrix, factor, outer = ctx.matrix, ctx.matrix.as_scipy().copy(), ctx.product.copy()
+        columns = factor.indices.copy()
+        factor.eliminate_zeros()
         outer.data = gradients[2].double().cpu().numpy()
-        entries = (outer @ factor + factor @ outer)[matrix.rows.cpu().numpy().copy(), factor.indices.copy()]
+        entries = (outer @ factor + factor @ outer)[matrix.rows.cpu().numpy().copy(), columns]
         return torch.from_numpy(entries).to(matrix.values), None
 
 
