@@ -98,6 +98,17 @@ def test_gradients_to_features_and_edges_match_finite_differences():
     assert torch.autograd.gradcheck(denoised, inputs)
 
 
+def test_candidate_edges_of_weight_zero_have_the_gradient_of_finite_differences():
+    pairs = torch.tensor([[0, 1, 2, 3, 4, 5, 0, 0, 3, 1], [1, 2, 3, 4, 5, 6, 3, 6, 6, 5]])
+    x = torch.randn(7, 2, generator=torch.Generator().manual_seed(0)).double()
+
+    def denoised(weight):
+        adjacency = normalised_adjacency(torch.cat([pairs, pairs.flip(0)], dim=1), 7, weight.repeat(2))
+        return adjacency @ denoise(x, denoising_kernel(adjacency))
+
+    assert torch.autograd.gradcheck(denoised, (torch.arange(10) < 6).double().requires_grad_())
+
+
 def test_twin_nodes_have_the_central_differences_gradient():
     def total(weight):
         adjacency = normalised_adjacency(torch.tensor([[0, 1], [1, 0]]), 2, weight.repeat(2))

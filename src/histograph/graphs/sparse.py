@@ -12,8 +12,6 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-_DENSE_IS_FASTER = 6  # while one entry in this many is present
-
 
 @dataclass(frozen=True)
 class SymmetricMatrix:
@@ -76,16 +74,6 @@ class SymmetricMatrix:
         row_starts = functional.pad(kept.cumsum(0, dtype=self.row_starts.dtype), (1, 0))[self.row_starts]
         return SymmetricMatrix(row_starts, self.columns[kept], self.values.detach()[kept])._compressed
 
-    def _entries_of(self, left: Tensor, right: Tensor) -> Tensor:
-        """Those of `left @ right` that this matrix has."""
-        if self.size**2 <= _DENSE_IS_FASTER * len(self.columns):
-            return (left @ right).view(-1).index_select(0, self._flat_places)
-        return torch.sparse.sampled_addmm(self._compressed, left, right, beta=0).values()
-
-    @cached_property
-    def _flat_places(self) -> Tensor:
-        return self.rows * self.size + self.columns
-
     def __matmul__(self, x: Tensor) -> Tensor:
         return _Product.apply(self.values, x, self)
 
@@ -103,7 +91,8 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         matrix, of_values = ctx.matrix, None
         if ctx.needs_input_grad[0]:
-            of_values = matrix._entries_of(gradient.contiguous(), ctx.saved_tensors[0].contiguous().T)
+            factors = gradient.contiguous(), ctx.saved_tensors[0].contiguous().T
+            of_values = torch.sparse.sampled_addmm(matrix._compressed, *factors, beta=0).values()
         return of_values, matrix @ gradient if ctx.needs_input_grad[1] else None, None
 
 
