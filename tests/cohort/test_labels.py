@@ -19,7 +19,7 @@ def table(tmp_path, text, encoding="utf-8"):
 @pytest.mark.parametrize(
     "text",
     [
-        "slide_id,label\n007,é\na.1,None\nc,\n",
+        "slide_id,label\n007,é\0\na.1,None\nc,\n",
         "\ufeffSlide ID ; Label\r\n007 ; é\r\n;\r\nA.1.SVS;None\r\nc;N/A",
         'Cohort 2026\n\nnote\timage_id\tLABEL\t\n"x, y"\tC:\\scans\\007.tiff\té\t\n\ta.1\tNone\t\n\ta.1\tNone',
     ],
@@ -107,6 +107,7 @@ def test_a_workbook_reads_as_it_looks(tmp_path):
         ("slide_id,label\na,3 + 4 = 8", "row 2 .* do not add up"),
         ("slide_id,label\nb,3+4\na,2", "row 3 .* among Gleason scores"),
         ("slide_id,gleason_1,gleason_2\nb,3,4\na,7,7", "row 3 .* no Gleason pattern"),
+        ("slide_id,label\na,", "column 'label' is blank"),
         ("PATIENT,isup\np,1", "--labels a second time"),
         ("slide_id,label\nb,1", "none of the slides"),
     ],

@@ -71,6 +71,9 @@ class Labels:
         ids = list(slide_ids)
         by_key = {name.casefold(): case for name, case in self.cases.items()}
         cases = {name: by_key[name.casefold()] for name in ids if name.casefold() in by_key}
+        if cases and not any(case.label for case in cases.values()):
+            cause = f"column {self.column!r} is blank for all of these slides"
+            raise InputError(self.path, cause, "Fill it in, or name another with --label-column")
         cases = {name: case for name, case in cases.items() if case.label}
         if not cases:
             raise InputError(

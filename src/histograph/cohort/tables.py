@@ -113,4 +113,4 @@ def _cell_text(value: object, number_format: str) -> str:
 
 
 def _clean(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).split())
+    return " ".join(unicodedata.normalize("NFC", cell).replace("\0", "").split())
