@@ -54,10 +54,12 @@ def light_encoder(folder):
 
 
 def measure(name, inputs, out, encoder):
-    """VmHWM is read in the process itself: a child's `ru_maxrss` starts from its parent's."""
+    """The sum of the peaks of the process and its reader. Each reads its own: a child's `ru_maxrss` starts from its parent's."""
     script = (
         "import sys, histograph; r = histograph.extract(sys.argv[3:], out=sys.argv[1], encoder=sys.argv[2]);"
-        "print(r.tiles, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        "from histograph.parallel.guard import shared_reader; from pathlib import Path; me = Path('/proc/self/status');"
+        "statuses = me.read_text(), shared_reader().call(me.read_text);"
+        "print(r.tiles, sum(int(status.split('VmHWM:')[1].split()[0]) for status in statuses))"
     )
     tiles, kilobytes = subprocess.check_output([sys.executable, "-c", script, out, encoder, *inputs]).split()
     row(name, int(tiles), int(kilobytes) // 1024)
