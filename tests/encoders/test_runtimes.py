@@ -43,7 +43,8 @@ def test_the_cache_follows_the_weights_and_survives_damage(tmp_path):
     assert not np.allclose(open_runtime(changed, "openvino", "fp32").encode(TILES), first)
 
 
-def test_openvino_is_first_used_by_one_thread_alone(tiny, monkeypatch):
+def test_openvino_is_first_used_by_one_thread_alone(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("HISTOGRAPH_CACHE", str(tmp_path))  # or it may be loaded already
     callers, start = [], openvino.InferRequest.start_async
     monkeypatch.setattr(
         openvino.InferRequest, "start_async", lambda *a: (callers.append(threading.get_ident()), start(*a))

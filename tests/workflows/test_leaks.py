@@ -149,6 +149,12 @@ def test_inspect_foretells_an_extraction(tmp_path, tiny, capsys):
     assert "0.25 (1), 0.50 (2), unknown (1)" in capsys.readouterr().out
 
 
+def test_inspect_warns_of_labels_that_training_would_refuse(bags, caplog):
+    (bags / "labels.csv").write_text("id,isup\ns00,3a\n" + "".join(f"s{n:02},{n % 3}\n" for n in range(1, 33)))
+    assert histograph.inspect(bags, labels=bags / "labels.csv").failures == []
+    assert "row 2 has '3a'" in caplog.text
+
+
 def test_inspect_finds_duplicates_and_odd_files_among_features(bags):
     with h5py.File(bags / "odd.h5", "w") as file:
         file["features"] = np.ones((3, 5))

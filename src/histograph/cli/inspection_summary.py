@@ -29,7 +29,7 @@ def _findings(result: Inspection) -> Iterator[tuple[str, str]]:
     yield "µm/px", _counts(sorted(scales.items()))
     yield "tiles a slide", _spread([each.tiles for each in files if each.tiles], ".0f")
     yield "tissue, mm²", _spread([each.tissue_mm2 for each in files if each.tissue_mm2], ".3g")
-    yield "duplicates", _groups(result.duplicates) or "none found"
+    yield "likely duplicates", _groups(result.duplicates) or "none found"
     if passed_over := sum(each.tiles is None for each in files):
         yield "", f"{passed_over} slides were checked for exact copies only; raise --sample, or inspect their features"
     if result.labelling:
@@ -44,7 +44,7 @@ def _labelling(found: Labelling) -> Iterator[tuple[str, str]]:
     yield "patients", f"{found.patients}; {found.without_patient} slides have no patient id"
     for title, names in (("without a label", found.without_label), ("without a file", found.without_file)):
         yield title, f"{len(names)}: {name_a_few(names)}" if names else ""
-    yield "duplicates that disagree", _groups(found.duplicates_that_disagree)
+    yield "of them, labelled apart", _groups(found.duplicates_that_disagree)
 
 
 def _counts(counts: list[tuple[str, int]]) -> str:

@@ -111,7 +111,6 @@ def inspect(
     try:
         if table is not None:
             result.labelling = _labelling(table, list(files), result.duplicates)
-            checked_classes([case.label for case in table.match(files).cases.values()], table, None)
     except InputError as error:
         failures.append(error.as_failure())
     if slides := [each for each in found if each.recipe is None]:
@@ -183,6 +182,10 @@ def _labelling(table: Labels, ids: list[str], duplicates: list[list[str]]) -> La
     matching = table.match(ids)
     cases = matching.cases
     classes = find_classes((case.label for case in cases.values()), None, table.zero_is_benign)
+    try:
+        checked_classes([case.label for case in cases.values()], table, None)
+    except InputError as error:  # no failure: the cohort may be meant for an archive or a test
+        log.warning("`train` would refuse these labels. %s", error)
     class_of = {name: classes.index(case.label) for name, case in cases.items()}
     counts = Counter(class_of.values())
     return Labelling(
