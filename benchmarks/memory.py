@@ -54,7 +54,7 @@ def light_encoder(folder):
 
 
 def measure(name, inputs, out, encoder):
-    """The sum of the peaks of the process and its reader. Each reads its own: a child's `ru_maxrss` starts from its parent's."""
+    """The process's peak plus its reader's. Each reads its own: a child's `ru_maxrss` starts from its parent's."""
     script = (
         "import sys, histograph; r = histograph.extract(sys.argv[3:], out=sys.argv[1], encoder=sys.argv[2]);"
         "from histograph.parallel.guard import shared_reader; from pathlib import Path; me = Path('/proc/self/status');"
