@@ -1,6 +1,6 @@
 """Plain PyTorch scripts that do what `extract`, `predict` and `search` do: COMMAND, then its arguments.
 
-They are told each slide's tiles, so they spend nothing on finding tissue. Batches of 4 are the fastest on a CPU.
+They are told each slide's tiles, so they spend nothing on finding tissue. They encode in batches of 4.
 """
 
 import functools
