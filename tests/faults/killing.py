@@ -10,12 +10,14 @@ import random
 import shutil
 import signal
 import sys
+import threading
 import time
 import traceback
 from pathlib import Path
 
 import h5py
 import torch
+from tqdm import tqdm
 
 import histograph
 from histograph.grading import optimisation
@@ -23,6 +25,8 @@ from histograph.reports import training_page
 
 FILE_OPERATIONS = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "sqlite3.connect"}
 torch.set_num_threads(1)
+tqdm.monitor_interval = 0
+tqdm.set_lock(threading.RLock())  # its own is shared by forks, so a child killed holding it would block the rest
 optimisation.SECONDS_BETWEEN_CHECKPOINTS = 0
 training_page.as_png = lambda _: b""  # drawing is slow, and writes nothing
 

@@ -8,7 +8,9 @@ from making import graded_bags, slide_file
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.parametrize(("command", "kills"), [("extract", 20), ("train", 30), ("index", 50)])
-def test_after_a_kill_nothing_is_half_written_and_a_rerun_ends_the_same(tmp_path, tiny, command, kills):
+def test_after_a_kill_nothing_is_half_written_and_a_rerun_ends_the_same(tmp_path, tiny, monkeypatch, command, kills):
+    for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # pools of threads do not survive a fork
+        monkeypatch.setenv(threads, "1")
     if command == "extract":
         for number in range(6):
             slide_file(tmp_path / "in" / f"{number}.tiff", number)
