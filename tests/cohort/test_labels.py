@@ -1,11 +1,14 @@
+import tracemalloc
+import zipfile
+
 import numpy as np
 import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from histograph.cohort.classes import find_classes, isup_of
-from histograph.cohort.labels import read_labels
+from histograph.cohort.classes import class_key, find_classes, isup_of
+from histograph.cohort.labels import checked_classes, read_labels
 from histograph.cohort.names import patient_in_name
 from histograph.cohort.splits import assign_folds, group_by_shared_keys
 from histograph.errors import InputError, UsageError
@@ -27,7 +30,7 @@ def table(tmp_path, text, encoding="utf-8"):
 def test_tables_as_people_save_them(tmp_path, text):
     matching = read_labels(table(tmp_path, text)).match(["007", "a.1", "c", "7"])
     assert {name: case.label for name, case in matching.cases.items()} == {"007": "é", "a.1": "None"}
-    assert matching.without_label == ["c", "7"]
+    assert list(matching.without_label) == ["c", "7"]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +125,14 @@ def test_an_unknown_encoding_is_refused(tmp_path):
         read_labels(table(tmp_path, "slide_id,label\na,bénin", "latin-1"))
 
 
-@pytest.mark.parametrize("header", ["patient_id", "Patient", "case_id", "Patient No.", "MRN"])
+@pytest.mark.parametrize(
+    "header",
+    [
+        *("patient_id", "Patient", "case_id", "Patient No.", "MRN", "anon_patient_id", "patient_uid"),
+        *("Patient ID (anon)", "participant", "donor_id", "case_submitter_id", "bcr_patient_barcode"),
+        *("cases.submitter_id", "SubjID", "Medical record number", "hashedPatientID"),
+    ],
+)
 def test_a_patient_column_is_recognised(tmp_path, header):
     assert read_labels(table(tmp_path, f"slide_id,{header},label\na,P1,x")).cases["a"].patient == "P1"
 
@@ -198,3 +208,87 @@ def test_groups_follow_chains_of_shared_keys():
 def test_the_id_column_is_the_one_that_names_the_files(tmp_path):
     labels = read_labels(table(tmp_path, "slide_id,image_id,label\ns,a,x\ns,b,y"), slide_ids=["a", "b"])
     assert [(name, case.patient) for name, case in labels.cases.items()] == [("a", "s"), ("b", "s")]
+
+
+def with_column(tmp_path, header, value_of):
+    return table(tmp_path, f"slide_id,{header},label\n" + "".join(f"s{n},{value_of(n)},{n % 2}\n" for n in range(24)))
+
+
+@pytest.mark.parametrize(
+    ("header", "form"), [("accession", "{}"), ("Patienten-Nr", "{}"), ("specimen_id", "S{}"), ("paciente", "H-{:03}")]
+)
+def test_a_column_that_may_name_patients_stops_the_run_until_the_user_decides(tmp_path, header, form):
+    path = with_column(tmp_path, header, lambda n: form.format(n // 2))
+    with pytest.raises(InputError, match=f"column '{header}' may name patients"):
+        read_labels(path)
+    assert read_labels(path, patient_column=header).cases["s1"].patient == form.format(0)
+    assert read_labels(path, patient_column="none").cases["s1"].patient is None
+
+
+@pytest.mark.parametrize(
+    ("header", "value_of"),
+    [
+        ("patient_age", lambda n: 50 + n // 2),
+        ("scanner_id", lambda n: n % 5),
+        ("pT", lambda n: f"T{n % 4}"),
+        ("block_id", str),
+    ],
+)
+def test_other_columns_are_not_taken_for_patients(tmp_path, header, value_of):
+    assert read_labels(with_column(tmp_path, header, value_of)).patient_column is None
+
+
+def test_two_patient_columns_must_agree_and_a_blank_one_gives_way(tmp_path):
+    with pytest.raises(InputError, match="rows 2 and 3 are one patient by column 'donor', and not by column 'patient'"):
+        read_labels(table(tmp_path, "id,patient,donor,label\na,1,D,x\nb,2,D,y"))
+    assert read_labels(table(tmp_path, "id,patient,donor,label\na,,D,x\nb,unknown,D,y")).patient_column == "donor"
+
+
+@pytest.mark.parametrize("word", ["GX", "[Not Available]", "[Unknown]", "'--", "not reported", "[Discrepancy]", "<NA>"])
+def test_words_for_no_value_are_blank(tmp_path, word):
+    labels = read_labels(table(tmp_path, f"id,grade\na,G1\nb,G2\nc,{word}"))
+    assert labels.match("abc").without_label == {"c": "the label is blank"}
+
+
+@pytest.mark.parametrize("stray", ["GB", "high grade", "see report"])
+def test_a_stray_label_among_grades_stops_the_run_however_often_it_stands(tmp_path, stray):
+    labels = read_labels(
+        table(tmp_path, "id,grade\n" + "".join(f"{n},{('G1', 'G2', stray)[n % 3]}\n" for n in range(30)))
+    )
+    with pytest.raises(InputError, match=f"row 4 has '{stray}'"):
+        checked_classes([case.label for case in labels.cases.values()], labels, None)
+
+
+def test_scientific_notation_is_a_number():
+    assert [class_key(text) for text in ("2.0E+00", "2,00E+00", "1e+01")] == ["2", "2", "10"]
+
+
+def test_normal_tissue_does_not_inherit_its_patients_grade(tmp_path):
+    tumour, normal = ids = ["TCGA-AA-0001-01Z-00-DX1", "TCGA-AA-0002-11A-01-TS1"]
+    (clinical := tmp_path / "clinical.csv").write_text("bcr_patient_barcode,grade\nTCGA-AA-0001,G2\nTCGA-AA-0002,G3")
+    slides = table(tmp_path, f"PATIENT,FILENAME\n{tumour[:12]},{tumour}\n{normal[:12]},{normal}")
+    joined = read_labels([clinical, slides], slide_ids=ids)
+    assert "normal tissue" in joined.match(ids).without_label[normal]
+    assert "grade" not in joined.cases[normal].other_columns
+    for label, labelled in (("G2", [tumour]), ("normal", ids)):
+        assert (
+            list(read_labels(table(tmp_path, f"id,grade\n{tumour},G2\n{normal},{label}")).match(ids).cases) == labelled
+        )
+
+
+def test_a_workbook_costs_only_its_filled_cells(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["slide_id", "label", "patient"], ["a", "x", "P"], ["b", "y"]):
+        book.active.append(row)
+    book.active["Z1048576"].number_format = "0.0"
+    book.active.merged_cells.add("C2:C1048576")
+    book.save(tmp_path / "a.xlsx")
+    tracemalloc.start()
+    cases = read_labels(tmp_path / "a.xlsx").cases
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert ([(case.label, case.patient) for case in cases.values()], peak < 20e6) == ([("x", "P"), ("y", "P")], True)
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "a", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+        packed.writestr("padding", bytes(201 << 20))
+    with pytest.raises(InputError, match="over 200 MB"):
+        read_labels(tmp_path / "a.xlsx")

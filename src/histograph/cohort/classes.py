@@ -11,9 +11,12 @@ from histograph.errors import UsageError, name_a_few
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?"}
 _BENIGN = {"benign", "normal", "negative", "0+0", "no tumor", "no tumour", "non-cancer", "normal_tissue"}
 _NO_CANCER = {"0", "0+0", "negative"}
-_NUMBER = re.compile(r"(?:(?:isup|gg|grade group|grade|group|pattern|gleason|g)[ _-]*)*(-?\d+(?:[.,]\d+)?)\+?")
+_NUMBER = re.compile(
+    r"(?:(?:isup|gg|grade group|grade|group|pattern|gleason|g)[ _-]*)*(-?\d+(?:[.,]\d+)?(?:e[+-]\d\d?)?)\+?"
+)
 _GLEASON = re.compile(r"(?:gleason|gs)? ?(?:\d+ ?\( ?)?([0-5])(?:\.0)? ?\+ ?([0-5])(?:\.0)?(?: ?\)| ?= ?\d+)?")
 _ROMAN = re.compile(r"(?:(?:isup|gg|grade group|grade)[ _-]*)+(i|ii|iii|iv|v)")
+_UNGRADED = re.compile(r"(?:isup|gg|grade group|grade|gleason|g)[ _-]*x")
 _GRADE_WORD = re.compile(r"(low|intermediate|high)[ _-]grade")
 
 
@@ -97,11 +100,24 @@ def find_classes(labels: Iterable[str], order: Sequence[str] | None = None, zero
     return Classes(tuple(name.values()), ordered, tuple(name[key] for key in keys if key in benign))
 
 
+def is_ungraded(label: str) -> bool:
+    """`GX` is the registries' code for a grade that cannot be assessed."""
+    return bool(_UNGRADED.fullmatch(label.casefold()))
+
+
+def is_tumour_grade(label: str) -> bool:
+    return class_key(label) not in _NO_CANCER and _rank(class_key(label)) is not None
+
+
 def stray_label(labels: Sequence[str]) -> str | None:
-    """A rare label that is no grade among labels that are: a typing slip, which would cost the classes their order."""
-    counts = Counter(map(class_key, labels))
-    odd = {key for key in counts if _rank(key) is None and key not in _BENIGN}
-    if len(counts) - len(odd) < 3 or any(counts[key] > 2 for key in odd):
+    """The first label that is not on the scale of the grades around it. It would cost the classes their order."""
+    counts = Counter(key for key in map(class_key, labels) if key not in _BENIGN)
+    scales = {key: rank[0] for key in counts if (rank := _rank(key))}
+    if not scales:
+        return None
+    scale, grades = Counter(scales.values()).most_common(1)[0]
+    odd = {key for key in counts if scales.get(key) != scale}
+    if grades < 2 or (grades == 2 and 2 * sum(counts[key] for key in odd) > len(labels)):
         return None
     return next((label for label in labels if class_key(label) in odd), None)
 

@@ -1,18 +1,14 @@
 """Recognising a label table's columns by their usual names."""
 
-import re
-
 from histograph.cohort.classes import class_key
 from histograph.cohort.gleason import PATTERNS
-from histograph.cohort.tables import Table, column_key, id_in
+from histograph.cohort.tables import Table, id_in
 from histograph.errors import InputError, name_a_few
 
 ID_COLUMNS = (
     *("slide_id", "image_id", "slide", "wsi", "filename", "slide_name", "image", "image_name"),
     *("file", "path", "id", "name"),
 )
-PATIENT_COLUMNS = ("patient_id", "patient", "subject_id", "subject", "participant_id", "case_id", "case")
-_NUMBERED = re.compile(r"(patient|pat|pt|case|subject)(id|no|nr|num|number|code|name|barcode|identifier)|mrn|pid")
 _ISUP_COLUMNS = ("isup_grade", "isup", "isup_grade_group", "grade_group", "gg", "gleason_grade_group")
 _GLEASON_COLUMNS = ("gleason_score", "gleason")
 _GLEASON_PAIRS = [
@@ -29,16 +25,6 @@ def id_column(table: Table, wanted: set[str]) -> tuple[int, int | None]:
     counts = {c: len(wanted & {id_in(cells[c]).casefold() for _, cells in table.rows}) for c in columns}
     best = max(counts, key=counts.__getitem__, default=None)
     return (-1, None) if best is None else (counts[best], best)
-
-
-def patient_column_of(table: Table, named: str | None) -> int | None:
-    """A column that may hold patients is never passed over in silence: the split would leak."""
-    if named:
-        return table.require(named, "--patient-column")
-    keys = list(map(column_key, table.header))
-    likely = [table.find(*PATIENT_COLUMNS), *(i for i, key in enumerate(keys) if _NUMBERED.fullmatch(key))]
-    # One patient may be several cases.
-    return min((i for i in likely if i is not None), key=lambda i: keys[i].startswith("case"), default=None)
 
 
 def label_columns(table: Table, named: str | None, taken: set[int | None]) -> list[int]:

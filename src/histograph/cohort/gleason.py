@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from histograph.cohort.classes import class_key, isup_of
+from histograph.cohort.tables import is_blank
 
 PATTERNS = frozenset("012345")
 _SUM = re.compile(r"(?:gleason|gs)? ?(?:score )?(6|7|8|9|10)(?:\.0)?")
@@ -22,7 +23,7 @@ def names_grade_groups(title_key: str) -> bool:
 
 def from_patterns(cells: list[str]) -> str:
     """One label from a primary and a secondary pattern. A word such as `benign` needs no second cell."""
-    primary, secondary = keys = list(map(class_key, cells))
+    primary, secondary = keys = ["" if is_blank(cell) else class_key(cell) for cell in cells]
     if primary and not primary[0].isdigit() and secondary in ("", primary):
         return cells[0]
     if odd := [cell for cell, key in zip(cells, keys, strict=True) if key and key not in PATTERNS]:

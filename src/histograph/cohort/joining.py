@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from histograph.cohort.classes import class_key
-from histograph.cohort.columns import ID_COLUMNS, PATIENT_COLUMNS, id_column, patient_column_of
-from histograph.cohort.tables import Table, column_key, id_in, read_table
+from histograph.cohort.columns import ID_COLUMNS, id_column
+from histograph.cohort.patient_column import PATIENT_COLUMNS, names_patients, patient_column_of
+from histograph.cohort.tables import Table, column_key, id_in, is_blank, read_table
 from histograph.errors import InputError, UsageError
 
 
@@ -35,7 +36,7 @@ def _slides_or_patients(path: Path, patient_column: str | None) -> Table:
         return read_table(path, ID_COLUMNS, "slide ids")
     except InputError:
         with suppress(InputError):
-            return read_table(path, [patient_column] if patient_column else PATIENT_COLUMNS, "patients")
+            return read_table(path, [patient_column] if patient_column else PATIENT_COLUMNS, "patients", names_patients)
         raise
 
 
@@ -50,7 +51,7 @@ def _join(slides: Table, clinical: Table, ids: int, patient_column: str | None) 
         rows_of.setdefault(cells[theirs].casefold(), []).append((number, cells))
     rows, first_with = [], dict[str, tuple[int, str]]()
     for own_number, own in slides.rows:
-        patient = own[ours].casefold() if class_key(own[ours]) else ""
+        patient = "" if is_blank(own[ours]) else own[ours].casefold()
         first, other = first_with.setdefault(name := id_in(own[ids]).casefold(), (own_number, patient))
         if name and other != patient:
             raise InputError(slides.path, f"rows {first} and {own_number} give slide {name} two patients", "Keep one")

@@ -1,20 +1,24 @@
 """Each slide's label, patient and site, from the user's table."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from histograph.cohort.classes import Classes, class_key, find_classes, stray_label
-from histograph.cohort.columns import label_columns, patient_column_of
+from histograph.cohort.classes import Classes, class_key, find_classes, is_tumour_grade, is_ungraded, stray_label
+from histograph.cohort.columns import label_columns
 from histograph.cohort.gleason import Ambiguous, GleasonColumn, from_patterns, names_grade_groups
 from histograph.cohort.joining import one_table
-from histograph.cohort.names import patient_in_name, patient_keys
-from histograph.cohort.tables import column_key, id_in
+from histograph.cohort.names import is_normal_sample, patient_in_name, patient_keys
+from histograph.cohort.patient_column import patient_column_of, refuse_possible_patients
+from histograph.cohort.tables import column_key, id_in, is_blank
 from histograph.discovery import named_paths
 from histograph.errors import InputError, name_a_few
 from histograph.options import Inputs
 from histograph.progress import log
+
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Case:
     other_columns: dict[str, str] = field(default_factory=dict, compare=False)
     duplicate_group: int | None = None
     """Shared with the slides that the user lists as of the same tissue."""
+    why_unlabelled: str = field(default="the label is blank", compare=False)
 
     def keys(self, slide_id: str) -> list[Hashable]:
         """Slides that share any of these stay on one side of a split."""
@@ -38,17 +43,16 @@ class Case:
 class Matching:
     cases: dict[str, Case]
     """By slide id, for the slides that have a label."""
-    without_label: list[str]
+    without_label: dict[str, str]
+    """Why, by slide id."""
     without_file: list[str]
 
     def log_leftovers(self, fate: str = "have no label and are left out") -> None:
-        if self.without_label:
-            log.warning(
-                "%d slides %s: %s",
-                len(self.without_label),
-                fate,
-                name_a_few(self.without_label),
-            )
+        by_reason = defaultdict(list)
+        for name, reason in self.without_label.items():
+            by_reason[reason].append(name)
+        for reason, names in by_reason.items():
+            log.warning("%d slides %s, as %s: %s", len(names), fate, reason, name_a_few(names, _MOST_NAMED))
         if self.without_file:
             log.info(
                 "%d rows of the table have no file: %s",
@@ -85,7 +89,11 @@ class Labels:
         present = {name.casefold() for name in ids}
         return Matching(
             cases,
-            [name for name in ids if name not in cases],
+            {
+                name: by_key[name.casefold()].why_unlabelled if name.casefold() in by_key else "the table has no row"
+                for name in ids
+                if name not in cases
+            },
             [name for name in self.cases if name.casefold() not in present],
         )
 
@@ -122,10 +130,13 @@ def read_labels(
     table, ids, from_slide_table = one_table(named_paths(tables), patient_column, slide_ids)
     usual_label, usual_patient = (name if name and table.find(name) is not None else None for name in usual)
     patients = patient_column_of(table, patient_column or usual_patient)
+    is_unsettled = patients is None and not patient_column
     if patients is None and (slides := table.find("slide_id", "slide")) != ids:
         patients = slides  # images cut from one slide belong together
     sites = table.require(site_column, "--site-column") if site_column else None
     columns = label_columns(table, label_column or usual_label, taken={ids, patients, sites, *from_slide_table})
+    if is_unsettled:
+        refuse_possible_patients(table, ids, {ids, patients, sites, *columns})
     title = " + ".join(table.header[column] for column in columns)
 
     plain = ("", "label", "patient", "patientid")
@@ -143,7 +154,26 @@ def read_labels(
             )
     is_grade = names_grade_groups(column_key(title)) or "gleason" in column_key(title)
     patient_title = None if patients is None else table.header[patients]
-    return Labels(table.path, title, patient_title, is_grade or len(columns) > 1, dict(cases.values()))
+    is_patients_label = bool(from_slide_table) and columns[0] not in from_slide_table
+    kept = _without_inherited_labels(dict(cases.values()), is_patients_label, [table.header[i] for i in columns])
+    return Labels(table.path, title, patient_title, is_grade or len(columns) > 1, kept)
+
+
+def _without_inherited_labels(cases: dict[str, Case], is_patients_label: bool, titles: list[str]) -> dict[str, Case]:
+    """A table that was joined by patient, here or by the user, gives the tumour's label to normal tissue too."""
+    of_tumours = {class_key(case.label) for name, case in cases.items() if is_normal_sample(name) is False}
+    return cases | {
+        name: replace(
+            case,
+            label="",
+            other_columns={title: cell for title, cell in case.other_columns.items() if title not in titles},
+            why_unlabelled="TCGA's sample code says normal tissue, and the label is the tumour's",
+        )
+        for name, case in cases.items()
+        if case.label
+        and is_normal_sample(name)
+        and (class_key(case.label) in of_tumours or (is_patients_label and is_tumour_grade(case.label)))
+    }
 
 
 def _labels_in(path: Path, title: str, columns: list[int], rows: list[tuple[int, list[str]]]) -> list[str]:
@@ -159,9 +189,10 @@ def _labels_in(path: Path, title: str, columns: list[int], rows: list[tuple[int,
     if len(columns) > 1:
         spelt = list(on_each_row(from_patterns, ([cells[column] for column in columns] for _, cells in rows)))
     else:
-        spelt = [_unless_blank(cells, columns[0]) or "" for _, cells in rows]
+        written = (cells[columns[0]] for _, cells in rows)
+        spelt = ["" if is_blank(cell) or is_ungraded(cell) else cell for cell in written]
     return list(on_each_row(GleasonColumn(column_key(title), spelt).read, spelt))
 
 
 def _unless_blank(cells: list[str], column: int | None) -> str | None:
-    return cells[column] if column is not None and class_key(cells[column]) else None
+    return cells[column] if column is not None and not is_blank(cells[column]) else None

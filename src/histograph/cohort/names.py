@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 _TCGA = re.compile(r"TCGA-\w\w-\w{4}(?![a-z0-9])", re.IGNORECASE)
+_TCGA_SAMPLE = re.compile(r"TCGA-\w\w-\w{4}-([012])\d(?!\d)", re.IGNORECASE)
 _BREAKHIS = re.compile(r"SOB_([BM])_([A-Z]+)-(\d+)-(\d+)[A-Z]*-(\d+)-\d+", re.IGNORECASE)
 
 
@@ -19,6 +20,11 @@ def patient_in_name(slide_id: str) -> str | None:
 def patient_keys(slide_id: str, patient: str | None) -> list[str]:
     """Every name of a slide's patient: a table's own id must not hide the one in the file name."""
     return sorted({name.casefold() for name in (patient, patient_in_name(slide_id)) if name})
+
+
+def is_normal_sample(slide_id: str) -> bool | None:
+    """TCGA's sample codes 01 to 09 are tumours, and 10 to 29 normal tissue and controls. None without a code."""
+    return found[1] != "0" if (found := _TCGA_SAMPLE.match(slide_id)) else None
 
 
 class BreakHisName(NamedTuple):

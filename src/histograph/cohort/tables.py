@@ -4,15 +4,20 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from histograph.cohort.workbooks import MOST_BYTES, MOST_CELLS, read_sheets, too_large
 from histograph.discovery import slide_id
 from histograph.errors import InputError
 
 _HEADER_WITHIN_ROWS = 30
-_LIMIT_BYTES = 200 << 20
+_NO_VALUE = re.compile(
+    r"[\[(<']*(?:[-–—?.]*|#?n/?a|n\.a\.|nan|null|missing|unknown|unk|unspecified|undetermined|pending|no data"
+    r"|discrepancy|cannot be (?:assessed|determined)|not[ _](?:allowed to collect|applicable|assessed|available|done"
+    r"|evaluated|graded|known|provided|recorded|reported|specified))[\])>]*"
+)
 
 
 @dataclass(frozen=True)
@@ -43,17 +48,25 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def is_blank(cell: str) -> bool:
+    """Empty, or one of the ways in which registries and programs write "no value"."""
+    return bool(_NO_VALUE.fullmatch(cell.casefold()))
+
+
 def id_in(cell: str) -> str:
     """The slide that a cell names, less its folder and extension."""
     return slide_id(re.split(r"[\\/]", cell)[-1])
 
 
-def read_table(path: Path, key_columns: Collection[str], holding: str) -> Table:
-    """The header is the first row with one of `key_columns`, which are `holding` something. Titles may stand above."""
+def read_table(
+    path: Path, key_columns: Collection[str], holding: str, also: Callable[[str], bool] | None = None
+) -> Table:
+    """The header is the first row with one of `key_columns`, or a title that `also` takes. Titles may stand above."""
     wanted = set(map(column_key, key_columns))
     for grid in read_grids(path):
         for number, cells in enumerate(grid[:_HEADER_WITHIN_ROWS], 1):
-            if wanted.intersection(map(column_key, cells)) and sum(map(bool, cells)) > 1:
+            has_key = wanted.intersection(map(column_key, cells)) or (also and any(map(also, cells)))
+            if has_key and sum(map(bool, cells)) > 1:
                 return _table(path, grid, number)
     cause = f"has no header with a column of {holding} and another column"
     raise InputError(path, cause, f"Call that column one of: {', '.join(key_columns)}")
@@ -62,9 +75,10 @@ def read_table(path: Path, key_columns: Collection[str], holding: str) -> Table:
 def read_grids(path: Path) -> Iterator[list[list[str]]]:
     """Each way to see a file as cells: a workbook's sheets, or text split at each of the usual separators."""
     try:
-        if path.stat().st_size > _LIMIT_BYTES:
-            raise InputError(path, "is over 200 MB", "Give a table with one row for each slide")
-        yield from _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _splittings(path)
+        if path.stat().st_size > MOST_BYTES:
+            raise too_large(path)
+        for grid in read_sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _splittings(path):
+            yield [cells and [cell and _clean(cell) for cell in cells] for cells in grid]
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(path, f"row {line} is not UTF-8 text", 'Save it as "CSV UTF-8" or as .xlsx') from error
@@ -82,34 +96,15 @@ def _table(path: Path, grid: list[list[str]], header_number: int) -> Table:
             raise InputError(path, f"row {number} has more cells than the header", "Quote cells that hold a comma")
         if any(cells) and cells != header:
             rows.append((number, (cells + [""] * len(header))[: len(header)]))
+        if len(rows) * len(header) > MOST_CELLS:
+            raise too_large(path)
     return Table(path, header, rows)
 
 
 def _splittings(path: Path) -> Iterator[list[list[str]]]:
     text = path.read_text(encoding="utf-8-sig")
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        yield [[_clean(cell) for cell in row] for row in reader]
-
-
-def _sheets(path: Path) -> Iterator[list[list[str]]]:
-    import openpyxl
-
-    for sheet in openpyxl.load_workbook(path, data_only=True):
-        if sheet.sheet_state == "visible":
-            grid = [[_cell_text(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()]
-            for merged in sheet.merged_cells.ranges:  # a patient shown once beside all their slides
-                if merged.min_col == merged.max_col:
-                    for cells in grid[merged.min_row : merged.max_row]:
-                        cells[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
-            yield grid
-
-
-def _cell_text(value: object, number_format: str) -> str:
-    """What the spreadsheet shows: no `.0` on whole numbers, and the zeros of a format such as `000`."""
-    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
-        return str(int(value)).zfill(len(number_format) if set(number_format) == {"0"} else 0)
-    return "" if value is None else _clean(str(value))
+        yield list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
 
 
 def _clean(cell: str) -> str:

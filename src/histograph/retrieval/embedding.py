@@ -82,7 +82,9 @@ class Embedding:
         return np.concatenate([self(descriptors[run], labels and labels[run]) for run in runs])
 
     def one_hot(self, labels: Sequence[str | None]) -> Floats:
-        return np.array([[class_key(label or "") == name for name in self.classes] for label in labels], np.float32)
+        return np.array(
+            [[class_key(label or "") == class_key(name) for name in self.classes] for label in labels], np.float32
+        )
 
     def unlikeness(self, a: Floats, b: Floats) -> Floats:
         """The root mean square difference of paired descriptors, in deviations of the archive's features."""

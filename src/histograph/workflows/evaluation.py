@@ -106,4 +106,4 @@ def evaluate(
         )
         split = {"method": "slides and patients that the model was not trained on", "not_counted": failures}
         write_metrics(folder / "metrics.json", metrics, classes, by_site=by_site, split=split)
-    return Evaluation(folder, classes, metrics, by_site, matching.without_label, failures)
+    return Evaluation(folder, classes, metrics, by_site, list(matching.without_label), failures)

@@ -193,7 +193,7 @@ def _labelling(table: Labels, ids: list[str], duplicates: list[list[str]]) -> La
         {name: counts[index] for index, name in enumerate(classes.names)},
         len({case.patient.casefold() for case in cases.values() if case.patient}),
         sum(case.patient is None for case in cases.values()),
-        matching.without_label,
+        list(matching.without_label),
         matching.without_file,
         [group for group in duplicates if len({class_of[name] for name in group if name in class_of}) > 1],
     )

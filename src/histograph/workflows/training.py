@@ -123,7 +123,7 @@ def train(
             log.warning("Some features lack their pixels' texture, so this model has no tamper flag. Extract them anew")
         _write(trained, dataset, parts, "given splits" if given else "stratified cross-validation", folder, seed)
         shutil.rmtree(folder / ".progress")
-    unmatched = matching.without_label, matching.without_file
+    unmatched = list(matching.without_label), matching.without_file
     return Training(
         folder, dataset.classes, trained.metrics, trained.sites, *unmatched, _duplicates(dataset), failures + unreadable
     )
