@@ -14,7 +14,7 @@ from histograph.robustness.trials import Openings, Trial, read_trials
 from histograph.robustness.victims import BENIGN, FURTHEST, Victim
 from histograph.storage import hash_values, write_bytes
 
-ATTACKS_VERSION = 1  # raise when an attack changes, so that kept outcomes are not used
+ATTACKS_VERSION = 2  # raise when an attack changes, so that kept outcomes are not used
 _OUTCOMES = TypeAdapter(dict[str, Outcome])
 
 
