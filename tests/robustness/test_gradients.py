@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from making import cosines, downloading, pretrained, stained
+from making import cosines, downloading, encoder_folder, pretrained, stained
 from PIL import Image
 from torch.nn import functional
 
@@ -14,6 +14,7 @@ from histograph.encoders.encoder import find_encoder
 from histograph.encoders.gradients import EncoderGradients
 from histograph.encoders.networks import build_network
 from histograph.encoders.resizing import before_resizing, undo_view, view
+from histograph.encoders.resnet_gradient import TopClassGradient
 from histograph.grading.batch import Batch, Sample
 from histograph.grading.member import Member
 from histograph.grading.settings import choose_settings
@@ -57,7 +58,7 @@ def test_encoder_gradients_match_autograd_through_the_whole_network(tiny):
 
 
 @pytest.mark.parametrize("runtime", ["reference", "openvino"])
-def test_the_papers_gradient_matches_autograd_through_resnet50(runtime):
+def test_the_papers_gradient_matches_autograd_through_resnet50(runtime, caplog):
     import timm
 
     pretrained("resnet50")
@@ -70,7 +71,37 @@ def test_the_papers_gradient_matches_autograd_through_resnet50(runtime):
     (expected,) = torch.autograd.grad(functional.cross_entropy(logits, logits.argmax(dim=1)), pixels)
     (found,) = TransferNetwork(runtime).gradients(lambda _: tile, [0])
     agreement = (np.sign(found) == np.sign(expected.numpy())).mean()
-    assert agreement > (0.99 if runtime == "reference" else 0.8)  # OpenVINO uses bf16 where it can
+    assert agreement > 0.99
+    assert "fails its check" not in caplog.text
+
+
+def test_a_wrongly_compiled_gradient_gives_way_to_pytorch(monkeypatch, caplog):
+    class Mirrored:
+        concurrency, check_record = 2, None
+
+        def __call__(self, tile):
+            return expected[None, :, ::-1]
+
+    pretrained("resnet50")
+    tile = stained(256, 256, contrast=25, grain=3)
+    (expected,) = TransferNetwork("reference").gradients(lambda _: tile, [0])
+    monkeypatch.setattr("histograph.encoders.openvino_runtime.compile_once", lambda *_: Mirrored())
+    (found,) = TransferNetwork("openvino").gradients(lambda _: tile, [0])
+    assert np.array_equal(found, expected)
+    assert "PyTorch's fp32 is used instead" in caplog.text
+
+
+def test_where_values_tie_the_gradient_goes_where_autograd_sends_it(tmp_path):
+    """Rounding makes ties. Here flat colour makes them in the pooling, and two equal classes at the top."""
+    encoder = find_encoder(str(encoder_folder(tmp_path, architecture="resnet18")))
+    network, written = build_network(encoder), TopClassGradient(encoder)
+    written.weight[1], written.bias[:2] = written.weight[0], 5
+    tiles = np.stack([stained(64, 64, contrast=25)])
+    tiles[:, 16:] = 200
+    pixels = torch.tensor(tiles).float().requires_grad_()
+    logits = functional.linear(network(pixels), written.weight, written.bias)
+    (expected,) = torch.autograd.grad(functional.cross_entropy(logits, logits.argmax(dim=1)), pixels)
+    assert cosines(written(torch.from_numpy(tiles)).numpy().reshape(1, -1), expected.numpy().reshape(1, -1)) > 0.9999
 
 
 @pytest.mark.parametrize("model", ["graph-transformer", "chebnet", "gat"])

@@ -5,6 +5,7 @@ import io
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from histograph.storage import cache_folder, hash_file, hash_values, write_bytes
 if TYPE_CHECKING:
     from torch import nn
 
-_GRAPH_VERSION = 1  # raise when `convert` or the networks behind it change
+_GRAPH_VERSION = 2  # raise when `convert` or the networks behind it change
 
 
 @functools.cache
@@ -36,8 +37,8 @@ def has_bf16() -> bool:
 class TileModel:
     """A compiled function of one tile. One tile at a time on each core: its activations stay in that core's cache."""
 
-    def __init__(self, compiled: Any) -> None:
-        self._compiled, self._local = compiled, threading.local()
+    def __init__(self, compiled: Any, blob: Path) -> None:
+        self._compiled, self._local, self.check_record = compiled, threading.local(), _check_record(blob)
         streams = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         self.concurrency = streams + max(streams // 4, 2)  # the spare threads read while the rest wait
         # OpenVINO's bindings set themselves up on first use, and can deadlock if two threads get there together.
@@ -56,13 +57,17 @@ class OpenVinoRuntime:
     batch_size = 4
 
     def __init__(self, encoder: Encoder, precision: str, calibration: Path | None) -> None:
-        self._preprocessing = encoder.entry.preprocessing
-        identity = [encoder.identity, calibration and hash_file(calibration)]
-        self._model = compile_once(encoder.entry.name, identity, precision, lambda: _convert(encoder, calibration))
+        self._encoder = encoder
+        self._model = _compile_encoder(encoder, precision, calibration if precision == "int8" else None)
         self.concurrency, self.width = self._model.concurrency, self._model.width
+        self.check_record: Path | None = self._model.check_record
 
     def encode(self, tiles: Pixels) -> Floats:
-        return np.concatenate([self._model(network_input(tile, self._preprocessing)) for tile in tiles])
+        preprocessing = self._encoder.entry.preprocessing
+        return np.concatenate([self._model(network_input(tile, preprocessing)) for tile in tiles])
+
+    def in_fp32(self) -> "OpenVinoRuntime":
+        return OpenVinoRuntime(self._encoder, "fp32", None)
 
 
 def convert(network: "nn.Module", size_px: int, name: str) -> Any:
@@ -82,6 +87,19 @@ def convert(network: "nn.Module", size_px: int, name: str) -> Any:
         ) from error
 
 
+def _compile_encoder(encoder: Encoder, precision: str, calibration: Path | None) -> TileModel:
+    """fp32 is compiled along with any other precision, so that checking against it later needs no PyTorch."""
+    name, identity = encoder.entry.name, encoder.identity
+
+    def make() -> Any:
+        model = _convert(encoder, calibration)
+        if precision != "fp32":
+            compile_once(name, [identity, None], "fp32", lambda: _convert(encoder, None) if calibration else model)
+        return model
+
+    return compile_once(name, [identity, calibration and hash_file(calibration)], precision, make)
+
+
 def _convert(encoder: Encoder, calibration: Path | None) -> Any:
     if calibration is not None:
         from histograph.encoders.quantisation import read_calibrated
@@ -93,10 +111,14 @@ def _convert(encoder: Encoder, calibration: Path | None) -> Any:
     return convert(take_shortcuts(build_network(encoder)), encoder.entry.preprocessing.size_px, encoder.entry.name)
 
 
-@functools.lru_cache(2)
+def _check_record(blob: Path) -> Path:
+    return blob.with_suffix(".passed")
+
+
+@functools.lru_cache(3)  # an encoder, the same in fp32, and the gradient of an attack
 def _load(blob: Path, changed_ns: int, **config: str) -> TileModel:
     """Kept from call to call, since loading takes longer than encoding a small image."""
-    return TileModel(core().import_model(io.BytesIO(blob.read_bytes()), "CPU", config))
+    return TileModel(core().import_model(io.BytesIO(blob.read_bytes()), "CPU", config), blob)
 
 
 def compile_once(name: str, identity: Sequence[object], precision: str, make: Callable[[], Any]) -> TileModel:
@@ -111,10 +133,12 @@ def compile_once(name: str, identity: Sequence[object], precision: str, make: Ca
     try:
         return _load(cached, cached.stat().st_mtime_ns, **config)
     except (OSError, RuntimeError):
-        log.info("Compiling %s for this processor; later runs reuse it", name)
+        log.info("Compiling %s in %s for this processor; later runs reuse it", name, precision)
+    with suppress(OSError):
+        _check_record(cached).unlink()  # it vouched for another compilation
     compiled = core().compile_model(make(), "CPU", config)
     try:
         write_bytes(cached, compiled.export_model().getvalue())
     except OSError as error:
         log.warning("The compiled encoder was not cached (%s). Set HISTOGRAPH_CACHE to a writable folder.", error)
-    return TileModel(compiled)
+    return TileModel(compiled, cached)

@@ -32,7 +32,7 @@ def calibrate(encoder: Encoder, tiles: Pixels) -> bytes:
     from histograph.encoders.networks import build_network
     from histograph.encoders.shortcuts import take_shortcuts
 
-    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("nncf").setLevel(logging.ERROR)  # nncf.set_log_level also silences handlers that others share
     network = take_shortcuts(build_network(encoder))
     equalise_channels(network, tiles)
     model = convert(network, encoder.entry.preprocessing.size_px, encoder.entry.name)

@@ -20,9 +20,14 @@ class Runtime(Protocol):
     concurrency: int
     """How many threads should read and call `encode` to keep the processor busy."""
     width: int
+    check_record: Path | None
+    """Where to note that it agreed with fp32, if that holds for later runs."""
 
     def encode(self, tiles: Pixels) -> Floats:
         """uint8 tiles (batch, height, width, 3) to float32 features (batch, width). Thread-safe."""
+
+    def in_fp32(self) -> "Runtime":
+        """The same encoder on the same device."""
 
 
 def settle_runtime(runtime: RuntimeName, precision: Precision) -> RuntimeName:

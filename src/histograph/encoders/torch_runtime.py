@@ -1,7 +1,9 @@
 """PyTorch: the fp32 reference on a CPU, and the fast path on CUDA."""
 
+import copy
 import os
 import threading
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +17,8 @@ _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class TorchRuntime:
+    check_record: Path | None = None  # fp32 needs no loading, so every run checks
+
     def __init__(self, encoder: Encoder, device: str, precision: str) -> None:
         self._device, self._half = torch.device(device), _HALF_TYPES.get(precision)
         self._network = build_network(encoder)
@@ -34,3 +38,8 @@ class TorchRuntime:
         with self._lock, torch.inference_mode(), half:
             features = self._network(batch.to(self._device, non_blocking=True))
         return features.float().cpu().numpy()  # waits outside the lock, so the next batch is queued meanwhile
+
+    def in_fp32(self) -> "TorchRuntime":
+        exact = copy.copy(self)
+        exact._half = None
+        return exact

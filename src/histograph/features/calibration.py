@@ -36,28 +36,29 @@ def copy_calibration(calibration_hash: str, beside: Iterable[Path], folder: Path
     write_bytes(folder / name, found.read_bytes())
 
 
-def keep_calibration(given: Path | None, encoder: Encoder, tiler: Tiler, slides: dict[str, Path], folder: Path) -> Path:
-    """Put the calibration beside the features that depend on it, making it first if none is given."""
-    if given is None:
-        from histograph.encoders.quantisation import calibrate
+def make_calibration(encoder: Encoder, tiler: Tiler, slides: dict[str, Path]) -> bytes:
+    from histograph.encoders.quantisation import calibrate
 
-        log.info("Calibrating %s for int8, once for this folder", encoder.entry.name)
-        content = calibrate(encoder, _sample_tiles(slides.items(), tiler))
-    elif given.is_file():
-        content = given.read_bytes()
-    else:
+    log.info("Calibrating %s for int8, once for this folder", encoder.entry.name)
+    return calibrate(encoder, sample_tiles(slides, tiler, _CALIBRATION_TILES, seed=0))
+
+
+def keep_calibration(given: Path, folder: Path) -> Path:
+    """Put the calibration beside the features that depend on it."""
+    if not given.is_file():
         raise InputError(given, "this int8 calibration is missing", "Put it back, or give its place with --calibration")
+    content = given.read_bytes()
     kept = folder / calibration_name(hashlib.sha256(content).hexdigest())
     if kept != given:
         write_bytes(kept, content)
     return kept
 
 
-def _sample_tiles(slides: Iterable[tuple[str, Path]], tiler: Tiler) -> Pixels:
+def sample_tiles(slides: dict[str, Path], tiler: Tiler, count: int, seed: int) -> Pixels:
     """Tiles from across the cohort. A slide that fails is passed over here, and reported by extraction."""
-    rng = np.random.default_rng(0)
-    candidates = list(slides)
-    each = max(_CALIBRATION_TILES // min(len(candidates), _CALIBRATION_SLIDES), 1)
+    rng = np.random.default_rng(seed)
+    candidates = list(slides.items())
+    each = max(count // min(len(candidates), _CALIBRATION_SLIDES), 1)
     tiles: list[Pixels] = []
     problem: HistographError | str = "no tissue was found"
     for index in rng.permutation(len(candidates)):
@@ -68,8 +69,8 @@ def _sample_tiles(slides: Iterable[tuple[str, Path]], tiler: Tiler) -> Pixels:
                 tiles += [tiling.read(slide, slice(i, i + 1)) for i in rng.permutation(len(tiling.coords))[:each]]
         except InputError as error:
             problem = error
-        if len(tiles) >= _CALIBRATION_TILES:
+        if len(tiles) >= count:
             break
     if not tiles:
-        raise HistographError(f"No slide gave tiles to calibrate int8 on: {problem}")
+        raise HistographError(f"No slide gave tiles to try the precision on: {problem}")
     return np.concatenate(tiles)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -12,18 +13,19 @@ import h5py
 import numpy as np
 
 from histograph.arrays import Floats, Pixels
+from histograph.encoders.checked_runtime import CheckedRuntime
 from histograph.encoders.encoder import Encoder
 from histograph.encoders.resizing import view
 from histograph.encoders.runtime import (
-    Runtime,
     SettledPrecision,
     offered_precisions,
     open_runtime,
     precisions_here,
     settle_runtime,
 )
-from histograph.errors import InputError, UsageError
-from histograph.features.calibration import calibration_name, keep_calibration
+from histograph.encoders.self_check import CHECKED_TILES
+from histograph.errors import HistographError, InputError, UsageError
+from histograph.features.calibration import calibration_name, keep_calibration, make_calibration, sample_tiles
 from histograph.features.files import read_description
 from histograph.features.recipe import Recipe
 from histograph.features.tiler import Tiler
@@ -39,8 +41,9 @@ class Extractor(Portable):
     tiler: Tiler
     wanted_runtime: RuntimeName
     precision: SettledPrecision
-    """The cohort's."""
+    """The cohort's. fp32 is used instead wherever this fails its check."""
     calibration: Path | None = None
+    """Features keep to it even in fp32, which is what it approximates, so that its models accept them."""
     precision_is_free: bool = False
     """The user asked for none, so stored features of any floating-point precision will do."""
 
@@ -59,9 +62,10 @@ class Extractor(Portable):
         return "fp32"
 
     @functools.cached_property
-    def runtime(self) -> Runtime:
+    def runtime(self) -> CheckedRuntime:
         """Loaded on first use, so that a rerun with nothing to do never waits for it."""
-        return open_runtime(self.encoder, self.runtime_name, self.precision_here, self.calibration)
+        runtime = open_runtime(self.encoder, self.runtime_name, self.precision_here, self.calibration)
+        return CheckedRuntime(self.encoder.entry.name, runtime, self.precision_here)
 
     @functools.cached_property
     def _calibration_hash(self) -> str | None:
@@ -78,12 +82,12 @@ class Extractor(Portable):
         return np.mean([self.runtime.encode(view(tiles, number)) for number in range(self.tiler.views)], axis=0)
 
     def seconds_a_tile(self) -> float:
-        """Of encoding, timed on noise with all threads busy."""
-        rng, runtime, side = np.random.default_rng(0), self.runtime, self.tiler.settings.tile_px
+        """Of encoding, timed on noise with all threads busy. Noise must not decide the check against fp32."""
+        rng, runtime, side = np.random.default_rng(0), self.runtime.unchecked, self.tiler.settings.tile_px
         shape = (runtime.concurrency, max(runtime.batch_size // 2, 1), side, side, 3)
         with ThreadPoolExecutor(runtime.concurrency) as pool:
-            seconds = seconds_of(lambda: list(pool.map(self.encode, rng.integers(256, size=shape, dtype=np.uint8))))
-        return seconds / (shape[0] * shape[1])
+            seconds = seconds_of(lambda: list(pool.map(runtime.encode, rng.integers(256, size=shape, dtype=np.uint8))))
+        return self.tiler.views * seconds / (shape[0] * shape[1])
 
     def recipe(self, width: int, scale_known: bool) -> Recipe:
         encoder, settings = self.encoder, self.tiler.settings
@@ -135,9 +139,32 @@ def settle_extractor(
         raise UsageError(
             f"--runtime {runtime} cannot do {precision} on every processor in use. Choose from {', '.join(offered)}."
         )
-    if settled == "int8":
-        calibration = keep_calibration(calibration, encoder, tiler, slides, folder)
-    return Extractor(encoder, tiler, runtime, settled, calibration, is_free)
+    extractor = Extractor(encoder, tiler, runtime, settled, None, is_free)
+    if settled == "int8" and calibration is None:
+        return _calibrated(extractor, slides, folder)
+    if calibration is not None:
+        extractor = replace(extractor, calibration=keep_calibration(calibration, folder))
+    if not is_free and earlier and earlier.precision == "fp32" != settled and slides and not workers.are_elsewhere:
+        # The check usually waits for the first tiles. But features that fell back to fp32 should not be made again
+        # only to fall back again.
+        with suppress(HistographError):  # extraction reports it
+            return extractor if _passes(extractor, slides) else replace(extractor, precision="fp32")
+    return extractor
+
+
+def _calibrated(extractor: Extractor, slides: dict[str, Path], folder: Path) -> Extractor:
+    """With a new int8 calibration, or in fp32 if that fails its check: nothing may come to depend on a bad one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        candidate = Path(scratch, "candidate.calibration")
+        candidate.write_bytes(make_calibration(extractor.encoder, extractor.tiler, slides))
+        if not _passes(replace(extractor, calibration=candidate), slides):
+            return replace(extractor, precision="fp32")
+        return replace(extractor, calibration=keep_calibration(candidate, folder))
+
+
+def _passes(extractor: Extractor, slides: dict[str, Path]) -> bool:
+    seed = 1  # not the draw that calibrates
+    return extractor.runtime.passes(lambda: sample_tiles(slides, extractor.tiler, CHECKED_TILES, seed), afresh=True)
 
 
 def _earlier_recipe(folder: Path, encoder: Encoder) -> Recipe | None:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from histograph.arrays import Floats, Pixels
+from histograph.encoders.self_check import a_few_of
 from histograph.errors import Failure, InputError
 from histograph.features.extractor import Extractor
 from histograph.features.files import write_features
@@ -31,6 +32,8 @@ from histograph.slides.tiling import Tiling, as_one_tile, tile_slide, why_no_til
 
 OnTiled = Callable[[str, Tiling], None]
 
+_TILES_WORTH_A_CHECK = 1000  # beside so many it costs little, so an earlier run's pass is not relied on
+
 
 @dataclass
 class Extraction:
@@ -38,6 +41,7 @@ class Extraction:
 
     folder: Path
     precision: str
+    """fp32 if the one that was settled failed its check anywhere."""
     extracted: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
@@ -52,6 +56,8 @@ class Extraction:
     def include(self, share: "Extraction") -> None:
         if share.tiles:
             self.reading_share += (share.reading_share - self.reading_share) * share.tiles / (self.tiles + share.tiles)
+        if share.precision == "fp32":
+            self.precision = "fp32"
         self.extracted += share.extracted
         self.failures += share.failures
         self.tiles += share.tiles
@@ -85,7 +91,7 @@ class Pipeline:
     ) -> None:
         self._extractor, self._result, self._on_tiled, self._required = extractor, result, on_tiled, required
         start_reader()
-        self._runtime, self._is_alone = extractor.runtime, count == 1
+        self._runtime, self._count = extractor.runtime, count
         self._pool = ThreadPoolExecutor(self._runtime.concurrency)
         self._bar = progress_bar("Extracting", count, "slides")
         self._jobs: deque[_Job] = deque()
@@ -135,7 +141,7 @@ class Pipeline:
         if not (tiling.tissue.any() if tiler.whole_image_only else len(tiling.coords)):
             raise why_no_tiles(slide, tiling)
         size = self._runtime.batch_size
-        if self._is_alone:  # no other slide would keep the idle threads busy
+        if self._count == 1:  # no other slide would keep the idle threads busy
             size = max(min(size, len(tiling.coords) // self._runtime.concurrency), 1)
         reads: list[Callable[[], Pixels]] = [
             partial(tiling.read, slide, slice(start, start + size)) for start in range(0, len(tiling.coords), size)
@@ -145,6 +151,10 @@ class Pipeline:
             tiling, reads = as_one_tile(slide, tiling), [*whole]
         elif slide.is_plain:
             reads += whole
+        few = partial(tiling.read, slide, a_few_of(len(tiling.coords)))
+        is_long = self._count * len(tiling.coords) >= _TILES_WORTH_A_CHECK
+        if not self._runtime.passes(whole[0] if tiler.whole_image_only else few, afresh=is_long):
+            recipe, self._result.precision = replace(recipe, precision="fp32"), "fp32"
         return _Job(name, slide, tiling, recipe, source, deque(self._pool.submit(self._encode, r) for r in reads))
 
     def _encode(self, read: Callable[[], Pixels]) -> _Batch:

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from histograph.progress import log, seconds_of, spelt_duration
+from histograph.progress import log, spelt_duration
 from histograph.robustness.attacks.table import EPSILON
 from histograph.robustness.budgets import Effort
 from histograph.robustness.trials import Trial
-from histograph.robustness.workshop import TRANSFER_PX, Workshop
+from histograph.robustness.workshop import Workshop
 
 _PASSES_A_STEP = 3.5  # encoding, then encoding again with the gradient
 _HANDLING_SECONDS = 0.01  # reading, changing and storing one tile
@@ -46,8 +46,7 @@ class Forecast:
 
     @cached_property
     def _seconds_a_transfer(self) -> float:
-        tile, transfer = np.zeros((TRANSFER_PX, TRANSFER_PX, 3), np.uint8), self.workshop.transfer
-        return seconds_of(lambda: list(transfer.gradients(lambda _: tile, range(4)))) / 4
+        return self.workshop.transfer.seconds_a_tile()
 
 
 def announce(work: str, least: float, most: float, because: str) -> None:

@@ -1,9 +1,11 @@
 """One-step adversarial training of an encoder, distilled from a teacher. Its schedule follows the clock."""
 
+import copy
 import json
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel
 
-from histograph.arrays import under
+from histograph.arrays import Floats, Pixels, under
 from histograph.encoders.networks import TileNetwork
 from histograph.encoders.resizing import resize_matrix
+from histograph.encoders.self_check import TRAINING_GRADIENT, SelfChecking
 from histograph.errors import HistographError
 from histograph.grading.checkpoints import optimiser_tensors, read_checkpoint, restore_optimiser
 from histograph.robustness.hardening.lessons import CODE_WIDTH, TILES_A_BAG, Lesson, Lessons
@@ -82,6 +85,7 @@ class Student:
         """`on_step` is told whether the step was kept in `checkpoint`."""
         progress = self._restore(checkpoint) if checkpoint.exists() else Progress(seconds)
         started, saved = time.monotonic() - progress.spent, progress.spent
+        self._half = self._half and self._half_passes(self.draw(lessons, (seed, progress.steps)))
         while progress.spent < progress.seconds:
             lesson = self.draw(lessons, (seed, progress.steps))
             self._step(lesson, progress.spent / progress.seconds)
@@ -103,29 +107,37 @@ class Student:
         norm, linear = self._average.module[1]  # type: ignore[index]
         return (linear.weight[: self._classes] * norm.weight / (norm.running_var + norm.eps).sqrt()).detach()
 
+    def _half_passes(self, lesson: Lesson) -> bool:
+        """The loss's gradient at the pixels has been through every layer, both ways."""
+
+        def gradient(half: bool, tiles: Pixels) -> Floats:
+            pixels = torch.from_numpy(tiles).to(self._device).float().requires_grad_()
+            model = copy.deepcopy(self._model)  # or batch norm would keep these passes in its statistics
+            return torch.autograd.grad(self._loss(_outputs(model, pixels, half), lesson), pixels)[0].cpu().numpy()
+
+        check = SelfChecking(
+            "Hardening in bf16", partial(gradient, True), lambda: partial(gradient, False), TRAINING_GRADIENT
+        )
+        return check.passes(lambda: lesson.pixels.byte().cpu().numpy())
+
     def _step(self, lesson: Lesson, done: float) -> None:
         for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
             group["lr"] = rate * min(0.02 + done / _WARMING, (1 - done) / (1 - _WARMING))
         pixels = lesson.pixels
         if (strength := min((done - _ATTACK_STARTS) / (_ATTACK_IS_FULL - _ATTACK_STARTS), 1)) > 0:
-            outputs = self._outputs(pixels.requires_grad_())
+            outputs = _outputs(self._model, pixels.requires_grad_(), self._half)
             on_label = functional.cross_entropy(
                 outputs[:, : self._classes], lesson.labels.repeat_interleave(TILES_A_BAG)
             )
             (gradient,) = torch.autograd.grad(on_label + self._loss(outputs, lesson), pixels)
             pixels = (pixels.detach() + strength * self.strongest_step(gradient)).clamp(0, 255)
-        loss = self._loss(self._outputs(pixels), lesson)
+        loss = self._loss(_outputs(self._model, pixels, self._half), lesson)
         if not loss.isfinite():
             raise HistographError("Hardening diverged. Try a smaller --epsilon, or another --encoder.")
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
         self._average.update_parameters(self._model)
-
-    def _outputs(self, pixels: Tensor) -> Tensor:
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._half):
-            features = self._model[0](pixels)
-        return self._model[1](features.float())
 
     def _loss(self, outputs: Tensor, lesson: Lesson) -> Tensor:
         logits, codes = outputs.split([self._classes, CODE_WIDTH], dim=1)
@@ -150,6 +162,12 @@ class Student:
         self._average.load_state_dict(under(tensors, "average"))
         restore_optimiser(self._optimiser, tensors)
         return Progress(**json.loads(notes["progress"]))
+
+
+def _outputs(model: nn.Sequential, pixels: Tensor, half: bool) -> Tensor:
+    with torch.autocast(pixels.device.type, torch.bfloat16, enabled=half):
+        features = model[0](pixels)
+    return model[1](features.float())
 
 
 def _running_average(averages: Any, currents: Any, count: Tensor | int) -> None:
