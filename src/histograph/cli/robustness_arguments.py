@@ -34,18 +34,27 @@ def add_defence_commands(commands: Any) -> None:
     )
     keygen = add_command(commands, "keygen", "keygen", "make a pair of keys for sealing")
     keygen.add_argument("--out", required=True, metavar="KEY", help="the private key; the public one is KEY.pub")
-    for name, summary, key, meaning in (
-        ("seal", "sign a list of all files under a path, with their hashes", "KEY", "the private key"),
-        (
-            "verify",
-            "name each file that has been changed, removed or added since sealing",
-            "PUBLIC_KEY",
-            "the one key to trust",
-        ),
-    ):
-        parser = add_command(commands, name, name, summary)
-        parser.add_argument("path", metavar="PATH", help="a folder or a file")
-        parser.add_argument("--key", required=True, metavar=key, help=meaning)
+    _seal(add_command(commands, "seal", "seal", "sign a list of all files under a path, with their hashes"))
+    _verify(
+        add_command(
+            commands, "verify", "verify", "name each file that has been changed, removed or added since sealing"
+        )
+    )
+
+
+def _seal(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a folder or a file")
+    add("--key", required=True, metavar="KEY", help="the private key")
+    add("--name", help="how its path must end, such as site-a/slides (default: as sealed before, or its own name)")
+
+
+def _verify(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a folder or a file")
+    add("--key", required=True, metavar="PUBLIC_KEY", help="the one key to trust")
+    add("--name", help="the name that the seal must have (default: that of the place where it lies)")
+    add("--pin", metavar="FINGERPRINT", help="the one seal to accept (default: those in PUBLIC_KEY.pins, if it exists)")
 
 
 def _harden(parser: ArgumentParser) -> None:

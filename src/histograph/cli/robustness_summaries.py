@@ -88,12 +88,18 @@ def keys(result: Keys) -> Iterator[str]:
 
 
 def sealed(result: Sealed) -> Iterator[str]:
-    yield f"Sealed {result.files} files in {result.seal}."
+    yield f"Sealed {result.files} files as '{result.name}' in {result.seal}."
+    yield f"Its fingerprint, to pin this version, is {result.fingerprint}."
 
 
 def verification(result: Verification) -> Iterator[str]:
     counts = f"{len(result.changed)} changed, {len(result.missing)} missing, {len(result.added)} added"
     yield f"{result.intact} files are as sealed at {result.sealed_at}; {counts}."
+    if result.name is None:
+        yield "This version 1 seal names nothing, so it would pass in the place of another. Seal again to name it."
+    else:
+        yield f"The seal names '{result.name}'."
+    yield f"Its fingerprint is {result.fingerprint}. {'This version is' if result.pinned else 'No version is'} pinned."
 
 
 def tamper_demo(result: TamperDemo) -> Iterator[str]:
