@@ -90,6 +90,7 @@ def large_overlay(link):
         page = browser.new_page(viewport={"width": 1600, "height": 900})
         page.route("**/large/edges", lambda route: route.fulfill(json=edges))
         page.goto(link)
+        page.wait_for_selector("tbody tr")  # the page has taken the token by then
         row("overlay", "zoom", "median frame, ms", "95th percentile")
         for name, zoom in (("heat", -6), ("heat", -2), ("graph", -4), ("graph", -2)):
             row(name, zoom, *np.percentile(page.evaluate(script, [name, zoom]), (50, 95)).round().astype(int).tolist())

@@ -11,7 +11,7 @@ import httpx
 import numpy as np
 import pytest
 import tifffile
-from making import slide_file, stained
+from making import image_file, slide_file, stained
 from PIL import Image
 
 import histograph
@@ -94,12 +94,15 @@ def test_every_route_needs_the_token_and_the_viewers_own_host_and_origin(client,
     routes = [(method, path) for path, methods in description["paths"].items() for method in methods]
     assert len(routes) > 20
     with httpx.Client(base_url=origin, trust_env=False) as stranger:
-        for method, path in [*routes, ("get", "/"), ("get", "/app.js"), ("get", "/api/openapi.json")]:
+        for method, path in [*routes, ("post", "/"), ("get", "/other"), ("get", "/api/openapi.json")]:
             assert stranger.request(method, path, params={"token": "é"}).status_code == 401
         page = stranger.get(link)
-        assert "HttpOnly; SameSite=Strict" in page.headers["set-cookie"]
         assert "default-src 'self'" in page.headers["content-security-policy"]
-        assert stranger.get("/api/overview").status_code == 200
+        assert stranger.get(link.replace("/?", "/api/overview?")).status_code == 200
+        assert not stranger.cookies
+        assert stranger.get("/api/overview").status_code == 401
+        assert stranger.get("/").content == page.content
+        assert stranger.get("/", headers={"Host": "viewer.example"}).status_code == 403
     for name, value in (
         ("Host", "viewer.example"),
         ("Origin", "http://127.0.0.1:1"),
@@ -206,6 +209,38 @@ def test_searches_give_the_commands_hits_and_refuse_what_is_too_large(client, la
     assert upload(huge.getvalue()).status_code == upload(bytes(33 << 20)).status_code == 413
     assert upload(iter([image])).status_code == 411
     assert client.get("archive/filters").json() == {"label": ["<b>tumour", "benign"], "site": ["A", "B"]}
+
+
+def test_an_upload_leaves_out_its_own_patient_as_the_command_does(tiny, tmp_path):
+    names = ["TCGA-AA-0001-01", "TCGA-AA-0002-01", "SOB_M_DC-14-2523-40-001", "plain"]
+    for seed, name in enumerate(names):
+        image_file(tmp_path / f"old/{name}.png", seed, side=256)
+    (tmp_path / "labels.csv").write_text(
+        "id,label,patient_id\n" + "".join(f"{n},a,{'P7' if n == 'plain' else ''}\n" for n in names)
+    )
+    histograph.index_add(tmp_path / "archive", tmp_path / "old", labels=tmp_path / "labels.csv", encoder=tiny)
+    image = image_file(tmp_path / "query.png", 9, side=256).read_bytes()
+    with histograph.viewer_running(archive=tmp_path / "archive", port=0, out=tmp_path / "out") as link:
+
+        def hits(**given):
+            address = httpx.URL(link.replace("/?", "/api/search?")).copy_merge_params(given)
+            found = httpx.post(address, content=image, headers=AS_BYTES, timeout=120, trust_env=False).json()
+            return [(hit["id"], hit["distance"]) for hit in found["hits"]]
+
+        for name, given, own in (
+            ("TCGA-AA-0001-02.png", {}, names[0]),
+            ("SOB_M_DC-14-2523-100-007.PNG", {}, names[2]),
+            ("query.png", {"patient": "p7"}, "plain"),
+        ):
+            (tmp_path / name).write_bytes(image)
+            (answer,) = histograph.search(tmp_path / "archive", tmp_path / name, **given).answers
+            assert {hit.id for hit in answer.hits} == set(names) - {own}
+            assert hits(name=name, **given) == [(hit.id, hit.distance) for hit in answer.hits]
+        before = set(tmp_path.rglob("*"))
+        for name in ("../../../escaped.png", str(tmp_path / "escaped.png"), "..", "a\0b.h5", "é" * 300):
+            assert hits(name=name) == hits()
+        assert len(hits()) == 4
+        assert set(tmp_path.rglob("*")) == before
 
 
 def test_an_attack_is_shown_beside_its_magnified_difference(client):

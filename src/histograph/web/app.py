@@ -27,9 +27,22 @@ def build_app(viewer: Viewer) -> FastAPI:
         app.include_router(routes.router, prefix="/api")
     app.add_exception_handler(HistographError, _explained)
     app.add_exception_handler(OSError, _explained)
-    app.mount("/leaflet", StaticFiles(directory=str(files("xstatic.pkg.leaflet") / "data")))
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    for prefix, folder in _shell_folders().items():
+        app.mount(prefix, StaticFiles(directory=folder, html=True))
     return app
+
+
+def shell_paths() -> set[str]:
+    """The page, its scripts and its styles. They are the same for every user, and hold no patient data."""
+    return {"/"} | {
+        f"{prefix}/{file.relative_to(folder).as_posix()}"
+        for prefix, folder in _shell_folders().items()
+        for file in folder.rglob("*")
+    }
+
+
+def _shell_folders() -> dict[str, Path]:
+    return {"/leaflet": Path(str(files("xstatic.pkg.leaflet") / "data")), "": Path(__file__).with_name("static")}
 
 
 def _explained(_: Request, error: Exception) -> JSONResponse:

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Container
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
@@ -13,45 +14,46 @@ _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?")  # any port, for 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "strict-origin",  # the page's first address holds the token
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
 
 
 class Guard:
-    """The token comes in the link, as a bearer token, or in the cookie that the link sets."""
+    """The token comes as `?token=` or as a bearer token. Never in a cookie: a browser sends those to every port.
 
-    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
-        self._app, self._token, self._cookie = app, token, f"histograph-{port}"
+    Only the paths in `shell` are served without it, so that a reloaded page can start and then send the token itself.
+    """
+
+    def __init__(self, app: ASGIApp, token: str, shell: Container[str]) -> None:
+        self._app, self._token, self._shell = app, token, shell
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = HTTPConnection(scope)
-        from_link = self._is_token(request.query_params.get("token"))
-
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
-                if from_link and refusal is None:
-                    headers.append("Set-Cookie", f"{self._cookie}={self._token}; HttpOnly; SameSite=Strict; Path=/")
+                MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(request, from_link)
-        await (refusal or self._app)(scope, receive, send_with_headers)
+        await (self._refusal(HTTPConnection(scope)) or self._app)(scope, receive, send_with_headers)
 
-    def _refusal(self, request: HTTPConnection, from_link: bool) -> Response | None:
+    def _refusal(self, request: HTTPConnection) -> Response | None:
         headers, host = request.headers, request.headers.get("host", "")
         if not _LOOPBACK.fullmatch(host):
             return _refused(403, "The viewer answers only at 127.0.0.1 or localhost.")
+        if request.scope["method"] in ("GET", "HEAD") and request.scope["path"] in self._shell:
+            return None
+        from_link = self._is_token(request.query_params.get("token"))
         is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not from_link
         if is_foreign or headers.get("origin", f"http://{host}") != f"http://{host}":
             return _refused(
                 403, "The viewer answers only its own pages. Open the link that `histograph serve` printed."
             )
-        offered = headers.get("authorization", "").removeprefix("Bearer "), request.cookies.get(self._cookie)
-        if not (from_link or any(map(self._is_token, offered))):
-            return _refused(401, "Open the link that `histograph serve` printed, with its token.")
+        if not (from_link or self._is_token(headers.get("authorization", "").removeprefix("Bearer "))):
+            return _refused(
+                401, "The token is missing or out of date. Open the link that `histograph serve` printed last."
+            )
         if "transfer-encoding" in headers:
             return _refused(411, "Send the body with its Content-Length.")
         if int(headers.get("content-length", 0)) > MOST_UPLOAD_BYTES:

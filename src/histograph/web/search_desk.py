@@ -12,6 +12,7 @@ from pathlib import Path
 from fastapi import HTTPException
 from PIL import Image, UnidentifiedImageError
 
+from histograph.discovery import slide_id
 from histograph.errors import InputError, UsageError
 from histograph.features.bag import Bag
 from histograph.features.source import Source
@@ -27,6 +28,7 @@ from histograph.workflows.searching import answer_query
 
 MOST_QUERY_PIXELS = 25_000_000
 _MOST_CHOICES = 50
+_UPLOAD = "image"
 
 
 class SearchDesk:
@@ -48,9 +50,19 @@ class SearchDesk:
     def by_region(self, name: str, path: Path, box: Box, k: int, where: Sequence[tuple[str, str]]) -> Answer:
         if box.width * box.height > MOST_QUERY_PIXELS:
             raise HTTPException(413, f"A box may hold {MOST_QUERY_PIXELS // 10**6} million pixels. Draw a smaller one.")
-        return self._search(replace(self._follower, region=box), name, path, k, where)
+        return self._search(replace(self._follower, region=box), name, path, name, None, k, where)
 
-    def by_image(self, content: bytes, mpp: float | None, k: int, where: Sequence[tuple[str, str]]) -> Answer:
+    def by_image(
+        self,
+        content: bytes,
+        file_name: str,
+        patient: str | None,
+        mpp: float | None,
+        k: int,
+        where: Sequence[tuple[str, str]],
+    ) -> Answer:
+        """`file_name` is the user's text. It names the query, and never a file."""
+        name = slide_id(file_name.rpartition("/")[2]) or _UPLOAD
         too_large = HTTPException(413, f"An image may have {MOST_QUERY_PIXELS // 10**6} million pixels. Crop it.")
         try:
             image = Image.open(io.BytesIO(content), formats=("PNG", "JPEG", "TIFF"))
@@ -61,13 +73,13 @@ class SearchDesk:
         if image.width * image.height > MOST_QUERY_PIXELS:
             raise too_large
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            (path := Path(folder, f"image.{str(image.format).lower()}")).write_bytes(content)
+            (path := Path(folder, f"{_UPLOAD}.{str(image.format).lower()}")).write_bytes(content)
             follower = replace(self._follower, slide_mpp=mpp, mask=None)
             try:
                 with open_slide(path) as slide:  # of an OME-TIFF, the first page need not be the largest
                     if slide.size[0] * slide.size[1] > MOST_QUERY_PIXELS:
                         raise too_large
-                return self._search(follower, "image", path, k, where)
+                return self._search(follower, _UPLOAD, path, name, patient, k, where)
             except InputError as error:
                 remedy = "Enter its pixel size" if "--slide-mpp" in error.remedy else error.remedy
                 raise InputError("The image", error.cause, remedy) from error
@@ -89,14 +101,22 @@ class SearchDesk:
         }
 
     def _search(
-        self, follower: RecipeFollower, name: str, path: Path, k: int, where: Sequence[tuple[str, str]]
+        self,
+        follower: RecipeFollower,
+        file_id: str,
+        path: Path,
+        name: str,
+        patient: str | None,
+        k: int,
+        where: Sequence[tuple[str, str]],
     ) -> Answer:
+        """`file_id` finds the mask and names working files. `name` is the query's, and may tell its patient."""
         with self._lock, self._searcher(k, where) as searcher, tempfile.TemporaryDirectory(dir=self._scratch) as folder:
 
             def answer(bag: Bag) -> Answer:
-                return answer_query(searcher, bag, follower.region)
+                return answer_query(searcher, replace(bag, id=name), follower.region, "auto", patient)
 
-            answers, failures = follower.apply(answer, {name: path}, Path(folder), "Searching")
+            answers, failures = follower.apply(answer, {file_id: path}, Path(folder), "Searching")
         if failures:
             raise failures[0].as_error()
         return answers[0]

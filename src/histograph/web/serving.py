@@ -23,7 +23,7 @@ from histograph.options import Inputs, RuntimeName, StrPath
 from histograph.retrieval.searching import Searcher
 from histograph.retrieval.store import open_store
 from histograph.storage import cache_folder, exclusive_folder, hash_values, scratch_folder
-from histograph.web.app import build_app
+from histograph.web.app import build_app, shell_paths
 from histograph.web.attack_desk import AttackDesk
 from histograph.web.grading_desk import GradingDesk
 from histograph.web.guard import Guard
@@ -83,7 +83,7 @@ def viewer_running(
         viewer = _open_viewer(Shelf(folders), model, archive, folder, pixel_options, held)
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         config = uvicorn.Config(
-            Guard(build_app(viewer), token, port),
+            Guard(build_app(viewer), token, shell_paths()),
             log_level="warning",
             access_log=False,  # it would hold the token
             lifespan="off",

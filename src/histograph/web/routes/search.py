@@ -86,9 +86,14 @@ def search_image(
     where: Conditions,
     mpp: float | None = None,
     k: Count = options.HITS,
+    name: str = "",
+    patient: str | None = None,
 ) -> Found:
-    """The body is a PNG, JPEG or TIFF image. `mpp` is its pixel size in µm."""
-    return _found(viewer, needed(viewer.search, "--archive").by_image(image, mpp, k, where))
+    """The body is a PNG, JPEG or TIFF image. `mpp` is its pixel size in µm, and `name` its file's name.
+
+    The cases of `patient` are left out, and so are those of the patient that a TCGA or BreakHis `name` tells.
+    """
+    return _found(viewer, needed(viewer.search, "--archive").by_image(image, name, patient, mpp, k, where))
 
 
 @router.get("/archive/filters")

@@ -1,4 +1,5 @@
 // The server, and the address that holds the view.
+import { authorization } from "./token.js";
 
 export function url(path, parameters = {}) {
   const pairs = Object.entries(parameters).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
@@ -6,13 +7,15 @@ export function url(path, parameters = {}) {
   return query ? `${path}?${query}` : path;
 }
 
-export async function api(path, parameters, options) {
-  const response = await fetch(url(`api/${path}`, parameters), options).catch(() => {
+export async function api(path, parameters, options = {}) {
+  const headers = { ...options.headers, ...authorization() };
+  const response = await fetch(url(`api/${path}`, parameters), { ...options, headers }).catch(() => {
     throw new Error("The viewer is not answering. Is `histograph serve` still running?");
   });
   if (response.ok) return response.headers.get("content-type") === "application/json" ? response.json() : response.blob();
   const { detail } = await response.json().catch(() => ({ detail: "Histograph failed. The terminal has the details." }));
-  throw new Error(Array.isArray(detail) ? detail.map((each) => `${each.loc.at(-1)}: ${each.msg}.`).join(" ") : detail);
+  const message = Array.isArray(detail) ? detail.map((each) => `${each.loc.at(-1)}: ${each.msg}.`).join(" ") : detail;
+  throw Object.assign(new Error(message), { needsToken: response.status === 401 });
 }
 
 // Like `api`, but a call waits for the last and is dropped if another comes. A queue of searches would starve the tiles.
@@ -28,7 +31,7 @@ export function oneAtATime() {
 export const send = (path, body) =>
   api(path, {}, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 
-export const pictureUrl = (key, size, box) => url(`api/slides/${key}/picture.jpg`, { size, box });
+export const picturePath = (key, size, box) => url(`slides/${key}/picture.jpg`, { size, box });
 export const slideLink = (key, box) => url(`#/slide/${key}`, { box: box?.join(",") });
 
 export function address() {

@@ -6,9 +6,10 @@ import { fill, h, loading, notice, problem } from "./dom.js";
 import { watchGrading } from "./grading.js";
 import { searchPage } from "./search.js";
 import { slidePage } from "./slide.js";
+import { takeTokenFromAddress } from "./token.js";
 
 const PAGES = { cohort: cohortPage, slide: slidePage, search: searchPage, attack: attackPage };
-const overview = api("overview");
+const overview = takeTokenFromAddress().then(() => api("overview"));
 let leaving = new AbortController();
 
 async function show() {
@@ -23,11 +24,10 @@ async function show() {
     if (!Object.hasOwn(PAGES, page)) fill(place, notice("There is no such page", h("a", { href: "#/" }, "Go to the cohort")));
     else await PAGES[page]({ place, key, view, signal, overview: await overview });
   } catch (error) {
-    fill(place, h("div.page", {}, problem(error), h("a", { href: "#/" }, "Back to the cohort")));
+    fill(place, h("div.page", {}, problem(error), !error.needsToken && h("a", { href: "#/" }, "Back to the cohort")));
   }
 }
 
-history.replaceState(null, "", `/${location.hash}`); // the token is in a cookie by now
 addEventListener("hashchange", show);
 show();
 overview.then(({ model }) => model && watchGrading(), () => {});

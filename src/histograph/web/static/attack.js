@@ -1,6 +1,7 @@
 // The attack page: choose an attack, and see the slide and its grade before and after.
 import { api, pause, remember, send, slideLink } from "./api.js";
 import { choice, field, fill, flags, h, loading, notice, problem, shares } from "./dom.js";
+import { picture } from "./pictures.js";
 import { boundsOf, zoomMap } from "./zoom.js";
 
 const WIDEST_ZOOM = -3; // the difference is taken at full resolution, and averages away further out
@@ -54,8 +55,8 @@ export async function attackPage({ place, key, view, signal, overview }) {
 function showOutcome(place, { id, key, attack, result, gain, tile_side: side }, slide, classes, signal) {
   const moved = result.before !== result.after;
   const headline = moved ? `The grade moved from ${result.before} to ${result.after || "no grade"}` : `The grade stayed ${result.before}`;
-  const column = (title, picture, probabilities) =>
-    h("div", {}, h("h2", {}, title), picture, probabilities && shares(classes.map((name) => [name, probabilities[name]])));
+  const column = (title, content, probabilities) =>
+    h("div", {}, h("h2", {}, title), content, probabilities && shares(classes.map((name) => [name, probabilities[name]])));
   const maps = gain ? [1, 2, 3].map(() => h("div.map")) : [];
   fill(place,
     h("p.grade", {}, headline),
@@ -64,8 +65,8 @@ function showOutcome(place, { id, key, attack, result, gain, tile_side: side }, 
     h("div.triptych", {},
       column("Clean", maps[0], result.probabilities_before),
       column("Attacked", maps[1], result.probabilities_after),
-      gain ? column(`Difference × ${gain}`, maps[2]) : column("The graph", h("img", { src: `api/attacks/${id}/picture.png`, alt: "The graph before and after", style: { width: "100%" } }))));
-  const folders = [`api/slides/${key}/tiles`, `api/attacks/${id}/attacked`, `api/attacks/${id}/difference`];
+      gain ? column(`Difference × ${gain}`, maps[2]) : column("The graph", picture("img", `attacks/${id}/picture.png`, { alt: "The graph before and after", style: { width: "100%" } }))));
+  const folders = [`slides/${key}/tiles`, `attacks/${id}/attacked`, `attacks/${id}/difference`];
   const views = maps.map((element, index) => zoomMap(element, slide, folders[index], signal, { side: index ? side : slide.tile_side, minZoom: WIDEST_ZOOM }));
   let following = false;
   for (const map of views) {

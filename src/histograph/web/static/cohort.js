@@ -1,8 +1,9 @@
 // The cohort page. The server sorts, filters and pages, so its size does not matter here.
-import { api, pictureUrl, remember, slideLink } from "./api.js";
+import { api, picturePath, remember, slideLink } from "./api.js";
 import { choice, count, field, fill, flags, h, load, meter, notice, problem } from "./dom.js";
-import { exportLink } from "./exports.js";
+import { exportButton } from "./exports.js";
 import { grade } from "./grading.js";
+import { picture } from "./pictures.js";
 
 const PAGE = 50;
 const COLUMNS = { name: "Slide", grade: "Grade", confidence: "Confidence", review: "Review" };
@@ -52,8 +53,8 @@ export function cohortPage({ place, view, signal, overview }) {
   const grades = [["", "Any grade"], ...(overview.classes ?? []).map((each) => [each, each])];
   fill(place, h("div.page", {},
     h("div.row", {}, h("div", {}, h("h1", {}, "Cohort"), summary), overview.model && [
-      exportLink("training.html", "Training report", "report.html", ".apart"),
-      exportLink("predictions.csv", "Export grades", "predictions.csv"),
+      exportButton("training.html", "Training report", "report.html", ".apart"),
+      exportButton("predictions.csv", "Export grades", "predictions.csv"),
       gradeAll,
     ]),
     overview.left_out.length > 0 && h("details.caution", {}, h("summary", {}, `${count(overview.left_out.length, "file")} left out`), overview.left_out.map((why) => h("p", {}, why))),
@@ -73,13 +74,9 @@ export function cohortPage({ place, view, signal, overview }) {
 }
 
 function slideRow({ key, id, state, grade: found, error }, overview) {
-  const picture = h("img.thumbnail", { loading: "lazy", alt: "", src: pictureUrl(key, 212) });
   const rest = h("td", { colSpan: 3 });
-  const row = h("tr", {}, h("td", {}, picture), h("td", {}, h("a", { href: slideLink(key) }, id)));
-  picture.onerror = () => {
-    picture.replaceWith(h("div.thumbnail"));
-    api(`slides/${key}/picture.jpg`).catch((reason) => error || rest.prepend(problem(reason)));
-  };
+  const thumbnail = picture("img.thumbnail", picturePath(key, 212), { alt: "" }, (_, reason) => error || rest.prepend(problem(reason)));
+  const row = h("tr", {}, h("td", {}, thumbnail), h("td", {}, h("a", { href: slideLink(key) }, id)));
   if (state === "graded") {
     const review = found.review?.length ? flags(found.review) : h("span.quiet", {}, found.review ? "None" : "");
     row.append(h("td", {}, h("span.chip", {}, found.prediction)), h("td", {}, meter(found.probabilities[found.prediction])), h("td", {}, review));

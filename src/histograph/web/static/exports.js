@@ -1,20 +1,19 @@
-// Downloads. Following a link to one that fails would replace the page with its error.
+// Downloads. They are buttons, since a link could not send the token without showing it.
 import { api } from "./api.js";
 import { h, problem } from "./dom.js";
 
-export function exportLink(path, text, name, classes = "") {
+export function exportButton(path, text, name, classes = "") {
   let failure = null;
-  const link = h(`a.button${classes}`, { href: `api/${path}` }, text);
-  link.onclick = async (event) => {
-    event.preventDefault();
+  const button = h(`button${classes}`, {}, text);
+  button.onclick = async () => {
     failure?.remove();
     try {
       const href = URL.createObjectURL(await api(path));
       h("a", { href, download: name }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
     } catch (error) {
-      link.parentElement.after((failure = problem(error)));
+      button.parentElement.after((failure = problem(error)));
     }
   };
-  return link;
+  return button;
 }

@@ -1,6 +1,7 @@
 // A search's filters and its gallery, on whichever page it is made.
-import { api, pictureUrl, slideLink } from "./api.js";
+import { api, picturePath, slideLink } from "./api.js";
 import { choice, field, h, load, notice } from "./dom.js";
+import { picture } from "./pictures.js";
 
 export function filterControls(onchange) {
   const chosen = new Map();
@@ -19,7 +20,7 @@ export function gallery({ hits, close_match: isClose, level }) {
   if (!hits.length) return notice("No case matches", "Loosen the filters. A slide's own patient is always left out.");
   const cards = hits.map((hit, index) => {
     const heading = [
-      hit.key ? h("img", { src: pictureUrl(hit.key, 300, hit.box), alt: "" }) : h("div.absent.quiet", {}, "Not in the folders given"),
+      hit.key ? picture("img", picturePath(hit.key, 300, hit.box), { alt: "" }) : h("div.absent.quiet", {}, "Not in the folders given"),
       h("strong", {}, `${index + 1}. ${hit.label || "No label"}`),
       hit.label && hit.label_of === "slide" && level !== "slide" && h("span.quiet", {}, " (slide's label)"),
       h("div", {}, hit.id),

@@ -14,12 +14,13 @@ export function searchPage({ place, overview }) {
   const [preview, chart] = [h("div"), h("div")];
   const results = h("div", {}, notice("No search yet", "Drop in an image, or open a slide and draw a box on it."));
   const mpp = h("input.short", { type: "number", min: 0.01, step: "any", placeholder: "from file", onchange: () => search() });
+  const patient = h("input", { placeholder: "to leave out", onchange: () => search() });
   const filters = filterControls(() => search());
   const showMap = (level, hits) => load(chart, async () => scatter(await api("archive/map", { level }), hits), chart.firstChild ? null : loading());
   const search = () =>
     image && load(results, async () => {
       const options = { method: "POST", headers: { "Content-Type": "application/octet-stream" }, body: image };
-      const found = await ask("search", { mpp: mpp.value, ...filters.values() }, options);
+      const found = await ask("search", { name: image.name, patient: patient.value.trim(), mpp: mpp.value, ...filters.values() }, options);
       showMap(found.level, found.hits);
       return gallery(found);
     }, loading("Searching"));
@@ -40,7 +41,7 @@ export function searchPage({ place, overview }) {
     if (event.type === "drop") take(event.dataTransfer.files[0]);
   };
   fill(place, h("div.page", {}, h("h1", {}, "Search the archive"), h("div.search", {},
-    h("div.panel", {}, drop, h("div.row", {}, field("Pixel size, µm", mpp), filters.element), results),
+    h("div.panel", {}, drop, h("div.row", {}, field("Pixel size, µm", mpp), field("Patient", patient), filters.element), results),
     h("div.panel", {}, h("h2", {}, "Map of the archive"), chart))));
   showMap("region", []);
 }

@@ -1,10 +1,11 @@
 // The slide page: the slide and its overlays, and beside it the grade and similar cases.
-import { api, oneAtATime, pictureUrl, remember } from "./api.js";
+import { api, oneAtATime, picturePath, remember } from "./api.js";
 import { choice, count, field, fill, flags, h, load, loading, problem, shares } from "./dom.js";
-import { exportLink } from "./exports.js";
+import { exportButton } from "./exports.js";
 import { grade } from "./grading.js";
 import { filterControls, gallery } from "./hits.js";
 import { overlaysOf } from "./overlays.js";
+import { picture } from "./pictures.js";
 import { addOverview, boundsOf, boxOf, drawBox, inset, zoomMap } from "./zoom.js";
 
 export async function slidePage({ place, key, view, signal, overview }) {
@@ -15,7 +16,7 @@ export async function slidePage({ place, key, view, signal, overview }) {
   const size = `${slide.size.join(" × ")} px · ${slide.mpp ? `${slide.mpp.toPrecision(3)} µm/px` : "scale unknown"}`;
   fill(place, h("div.slide", {}, tools, canvas, h("aside", {}, h("section", {}, h("h1", {}, slide.slide.id), h("span.quiet", {}, size)), similar, verdict, influential)));
 
-  const map = zoomMap(canvas, slide, `api/slides/${key}/tiles`, signal);
+  const map = zoomMap(canvas, slide, `slides/${key}/tiles`, signal);
   const outline = L.rectangle([[0, 0], [0, 0]], { color: "#d55e00", weight: 3, fill: false, interactive: false });
   const mark = (box) => {
     outline.setBounds(boundsOf(box)).addTo(map);
@@ -53,7 +54,7 @@ export async function slidePage({ place, key, view, signal, overview }) {
       overlay.offer(scores);
       const tiles = scores.most_influential.map((tile, rank) => {
         const tileBox = [scores.x[tile], scores.y[tile], scores.side, scores.side];
-        return h("button", { onclick: () => jump(tileBox) }, h("img", { src: pictureUrl(key, 200, tileBox), alt: `Go to tile ${rank + 1}` }));
+        return h("button", { onclick: () => jump(tileBox) }, picture("img", picturePath(key, 200, tileBox), { alt: `Go to tile ${rank + 1}` }));
       });
       return [h("h2", {}, "Tiles that mattered most"), h("div.tiles", {}, tiles)];
     }, loading("Finding the evidence"));
@@ -78,8 +79,8 @@ function gradeSections({ key, id, grade: found }, overview) {
       h("p", {}, "The tiles vote ", h("strong", {}, found.vote), found.certified_tiles ? `. No change to any ${count(found.certified_tiles, "tile")} alters that vote.` : ", too narrowly to certify."),
       found.vote !== found.prediction && h("p.quiet", {}, "The vote differs from the grade, and never overrides it. A small focus is outvoted.")),
     h("section", {}, h("div.row", {},
-      exportLink(`slides/${key}/report.html`, "Report", `${id}.html`),
-      exportLink(`slides/${key}/tiles.geojson`, "QuPath GeoJSON", `${id}.geojson`),
+      exportButton(`slides/${key}/report.html`, "Report", `${id}.html`),
+      exportButton(`slides/${key}/tiles.geojson`, "QuPath GeoJSON", `${id}.geojson`),
       h("a.button", { href: `#/attack/${key}` }, "Attack"))),
   ];
 }

@@ -1,6 +1,7 @@
 // Deep zoom. Map units are level-0 pixels, and zoom 0 shows them one to one.
-import { pictureUrl } from "./api.js";
+import { picturePath } from "./api.js";
 import { h } from "./dom.js";
+import { picture, tileLayer } from "./pictures.js";
 
 const PIXELS = L.extend({}, L.CRS.Simple, { transformation: new L.Transformation(1, 0, 1, 0) });
 const OVERVIEW_PX = 170;
@@ -17,19 +18,19 @@ export function inset(map, position, element) {
   return element;
 }
 
-// `element` must be on the page already. `folder` holds the tiles, as {power}/{column}/{row}.jpg.
+// `element` must be on the page already. `folder`, in the API, holds the tiles, as {power}/{column}/{row}.jpg.
 export function zoomMap(element, slide, folder, signal, { side = slide.tile_side, minZoom = -slide.top_power - 1 } = {}) {
   const map = L.map(element, {
     crs: PIXELS, attributionControl: false, zoomSnap: 0, zoomDelta: 1, wheelPxPerZoomLevel: 45,
     minZoom, maxZoom: 2, maxBounds: boundsOf(slide.bounds).pad(0.5), boxZoom: false,
   });
   const topPower = Math.max(Math.ceil(Math.log2(Math.max(...slide.size) / side)), 0);
-  const layer = L.tileLayer(`${folder}/{power}/{x}/{y}.jpg`, {
+  const layer = tileLayer(`${folder}/{power}/{x}/{y}.jpg`, {
     power: ({ z }) => -z, tileSize: side, bounds: boundsOf([0, 0, ...slide.size]),
     minZoom, maxZoom: 2, minNativeZoom: -topPower, maxNativeZoom: 0, updateWhenZooming: false, updateInterval: 60,
   }).addTo(map);
   const fault = inset(map, "topleft", h("div.inset", { role: "alert" }));
-  layer.on("tileerror", () => (fault.textContent = "Part of this slide cannot be read."));
+  layer.on("tileerror", ({ error }) => (fault.textContent = error.needsToken ? error.message : "Part of this slide cannot be read."));
   if (slide.mpp) scaleBar(map, slide.mpp);
   signal.addEventListener("abort", () => map.off().stop().remove()); // stopping fires "moveend"
   return map;
@@ -51,9 +52,9 @@ export function addOverview(map, slide) {
   const [left, top, width, height] = slide.bounds;
   const scale = OVERVIEW_PX / Math.max(width, height);
   const frame = h("div");
-  const picture = h("img", { src: pictureUrl(slide.slide.key, 2 * OVERVIEW_PX), alt: "Overview", width: width * scale, height: height * scale });
-  picture.onclick = (event) => map.panTo([top + event.offsetY / scale, left + event.offsetX / scale]);
-  inset(map, "topright", h("div.inset.overview", {}, picture, frame));
+  const whole = picture("img", picturePath(slide.slide.key, 2 * OVERVIEW_PX), { alt: "Overview", width: width * scale, height: height * scale });
+  whole.onclick = (event) => map.panTo([top + event.offsetY / scale, left + event.offsetX / scale]);
+  inset(map, "topright", h("div.inset.overview", {}, whole, frame));
   map.on("move", () => {
     const [x, y, across, down] = boxOf(map.getBounds());
     const pixels = (length) => `${length * scale}px`;
