@@ -9,7 +9,7 @@ from common import arguments, row
 from PIL import Image
 
 import histograph
-from histograph.features.duplicates import likely_duplicates
+from histograph.cohort.likely_duplicates import likely_duplicates
 from histograph.features.reading import read_bag
 
 IMITATED = 24

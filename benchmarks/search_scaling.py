@@ -16,7 +16,8 @@ from histograph.features.bag import Bag
 from histograph.features.recipe import Recipe
 from histograph.retrieval.editing import edit_archive
 from histograph.retrieval.levels import Level
-from histograph.retrieval.searching import Query, Searcher
+from histograph.retrieval.queries import Query
+from histograph.retrieval.searching import Searcher
 from histograph.retrieval.store import open_store
 
 TILES, WIDTH, CLUSTERS, QUERIES, K = 100, 384, 2000, 100, 5

@@ -8,11 +8,14 @@ import torch
 from hypothesis import settings
 from making import encoder_folder
 
+from histograph.cohort import seen
+
 WATCH = Path(__file__).with_name("watch")
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 runpy.run_path(str(WATCH / "sitecustomize.py"))
+seen.SCRYPT_COST = 16  # a record holds its own cost, and one test checks the real one
 torch.set_num_threads(1)  # the models here are tiny; more threads only wait for each other
 
 

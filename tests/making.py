@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 from pathlib import Path
 
@@ -61,11 +62,16 @@ def downloading(load, *arguments, **named):
         return load(*arguments, **named)
 
 
+def unavailable(reason):
+    """Offline, a test that needs a download is skipped. In CI that could hide a broken loader, so there it fails."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def pretrained(name):
     try:
         return downloading(find_encoder, name)
     except InputError as error:
-        pytest.skip(str(error))
+        unavailable(str(error))
 
 
 def graded_bags(folder, count=36, classes=("0", "1", "2"), prefix="s", seed=0, width=12):

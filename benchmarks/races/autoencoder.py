@@ -36,7 +36,8 @@ def race(stage):
         start = time.perf_counter()
         ours, middle = train_autoencoder(archived, architecture, stage.seed), time.perf_counter()
         theirs, end = plain_argva.train(archived, epochs), time.perf_counter()
-        found = rank(ours(queries).numpy(), ours(archived).numpy(), 5), rank(theirs(queries), theirs(), 5)
+        each = np.arange(len(archived))
+        found = rank(ours(queries).numpy(), ours(archived).numpy(), 5, each), rank(theirs(queries), theirs(), 5, each)
         scores = [average_precision(labels[is_query], labels[~is_query][rows]).mean() for rows in found]
         name, note = f"{len(archived):,} vectors, {epochs} epochs", "mAP@5 {:.3f} against {:.3f}".format(*scores)
         yield Lap(name, "Python", middle - start, "PyG's ARGVA", end - middle, note)

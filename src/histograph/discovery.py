@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
-from histograph.errors import Failure, InputError, UsageError, name_a_few
+from histograph.errors import CONTROL_CHARACTER, Failure, InputError, UsageError, name_a_few
 from histograph.options import Inputs
 from histograph.storage import GENERATED_MARKER
 
@@ -18,6 +18,7 @@ SLIDE_SUFFIXES = (
 )
 FEATURE_SUFFIXES = (".h5", ".pt", ".npy")
 
+_LONGEST_ID_BYTES = 240  # results are named by the id, and a file name may have 255 bytes
 _CLAM_FEATURES = ("h5_files", "pt_files")
 _TRIDENT_TILING = re.compile(r"[\d.]+x_\d+px_\d+px_overlap")
 _BY_PRODUCTS = re.compile(r"patches|masks|stitches|thumbnails|contours|visualization|slide_features_.*")
@@ -32,20 +33,6 @@ def slide_id(name: str) -> str:
 
 def is_feature_file(path: Path) -> bool:
     return path.name.lower().endswith(FEATURE_SUFFIXES)
-
-
-def generated_folder(folder: Path, shared: bool = False) -> Path:
-    """Create a folder that later searches for inputs pass over. Unless `shared`, it may hold nobody else's files."""
-    folder.mkdir(parents=True, exist_ok=True)
-    # Listed before the marker is looked for, since another worker may be writing both.
-    if not shared and any(not file.name.startswith(".") for file in folder.iterdir()) and not is_generated(folder):
-        raise InputError(folder, "holds files that Histograph did not write, and could overwrite", "Give another --out")
-    (folder / GENERATED_MARKER).touch()
-    return folder
-
-
-def is_generated(folder: Path) -> bool:
-    return (folder / GENERATED_MARKER).exists()
 
 
 def named_paths(inputs: Inputs) -> list[Path]:
@@ -78,11 +65,17 @@ def find_files(inputs: Inputs, suffixes: tuple[str, ...]) -> tuple[list[Path], l
 
 def by_id(names: dict[Path, str]) -> tuple[dict[str, Path], list[Failure]]:
     """Key files by id. Files that share one are all refused, since either might be the one meant."""
-    sharing = defaultdict(list)
+    sharing, failures = defaultdict(list), []
     for file, name in names.items():
-        sharing[name.casefold()].append(file)
+        if len(os.fsencode(name)) > _LONGEST_ID_BYTES:
+            failures.append(InputError(file, f"has an id of over {_LONGEST_ID_BYTES} bytes", "Shorten it").as_failure())
+        elif CONTROL_CHARACTER.search(name):
+            cause = "has a line break or another control character in its name"
+            failures.append(InputError(file, cause, "Rename it").as_failure())
+        else:
+            sharing[name.casefold()].append(file)
     unique = {names[group[0]]: group[0] for group in sharing.values() if len(group) == 1}
-    failures = [
+    failures += [
         InputError(
             file,
             f"has the same id as {name_a_few([str(other) for other in group if other != file])}",

@@ -1,8 +1,13 @@
 """The errors that users can act on. Each says what is at fault, why, and what to do."""
 
 import importlib.util
+import re
 from dataclasses import dataclass
 from os import PathLike
+
+THIS_SLIDE = "This slide"
+"""The source of an error that is raised where the slide's file is not known."""
+CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]")
 
 
 class HistographError(Exception):
@@ -18,13 +23,13 @@ class InputError(HistographError):
 
     def __init__(self, source: str | PathLike[str], cause: str, remedy: str) -> None:
         super().__init__(source, cause, remedy)
-        self.source, self.cause, self.remedy = printable(source), printable(cause), remedy
+        self.source, self.cause, self.remedy = _on_one_line(source), _on_one_line(cause), remedy
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}. {self.remedy}."
 
-    def as_failure(self) -> "Failure":
-        return Failure(self.source, self.cause, self.remedy)
+    def as_failure(self, slide: str | PathLike[str] = THIS_SLIDE) -> "Failure":
+        return Failure(_on_one_line(slide) if self.source == THIS_SLIDE else self.source, self.cause, self.remedy)
 
 
 class OutputError(HistographError, OSError):
@@ -49,6 +54,10 @@ class Failure:
 def printable(text: object) -> str:
     """With the bytes of a file name that are not UTF-8 written out."""
     return str(text).encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _on_one_line(text: object) -> str:
+    return CONTROL_CHARACTER.sub(lambda found: repr(found[0])[1:-1], printable(text))
 
 
 def require_utf8(name: str, source: str | PathLike[str]) -> None:

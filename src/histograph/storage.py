@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,11 +19,13 @@ from histograph.errors import InputError, OutputError
 LOCK_FILE = ".lock"
 GENERATED_MARKER = ".histograph-generated"
 """A folder with this file holds our own pictures or working files, which are not inputs."""
+OWN_FOLDER = ".histograph"
+"""Inside an output folder. It holds working files and records, and nothing of the user's."""
 _PARTIAL = ".partial"
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path, before_renaming: Callable[[Path], object] | None = None) -> Iterator[Path]:
     """Yield a hidden sibling to write to. It becomes `path` only if the block ends well."""
     partial = _partial_in(path.parent)
     try:
@@ -32,6 +34,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
             yield partial
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
+            if before_renaming:
+                before_renaming(partial)
             partial.replace(path)
     finally:
         with suppress(OSError):
@@ -49,6 +53,11 @@ def writing(path: Path) -> Iterator[None]:
 
 def not_written(path: Path, cause: object) -> OutputError:
     return OutputError(f"{path}: cannot be written ({cause}). Free some space or check the folder, and run this again.")
+
+
+def not_ours(path: Path) -> InputError:
+    cause = "would be overwritten, and this command did not write it, or it has been changed since"
+    return InputError(path, cause, "Move or delete it, or write somewhere else")
 
 
 def _partial_in(folder: Path) -> Path:
@@ -72,7 +81,8 @@ def _sweep(folder: Path) -> None:
         subfolders[:] = [
             name
             for name in subfolders
-            if Path(place, name, GENERATED_MARKER).exists() and not Path(place, name, LOCK_FILE).exists()
+            if OWN_FOLDER in Path(place, name).relative_to(folder).parts
+            or (Path(place, name, GENERATED_MARKER).exists() and not Path(place, name, LOCK_FILE).exists())
         ]
         for name in fnmatch.filter(names, f".{'[0-9a-f]' * 32}{_PARTIAL}"):
             Path(place, name).unlink(missing_ok=True)
@@ -92,6 +102,8 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
     """Create an output folder, keep other runs out of it, and sweep up after a killed one."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(folder / LOCK_FILE) and (folder / LOCK_FILE).lstat().st_size:  # locking would empty it
+            raise not_ours(folder / LOCK_FILE)
         lock = FileLock(folder / LOCK_FILE).acquire(blocking=False)
     except Timeout:
         raise InputError(
@@ -109,9 +121,9 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
 @contextmanager
 def scratch_folder(folder: Path) -> Iterator[Path]:
     """An empty place for working files inside an `exclusive_folder`. What a killed run left there goes too."""
-    scratch = folder / ".histograph-scratch"
+    scratch = folder / OWN_FOLDER / "scratch"
     shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir()
+    scratch.mkdir(parents=True)
     try:
         yield scratch
     finally:

@@ -84,10 +84,11 @@ def test_a_name_that_is_not_utf8_is_refused_by_name(tmp_path, tiny):
     assert (result.extracted, list(causes(result))) == (["a"], ["caf\\xe9.tiff"])
 
 
-def test_features_with_nan_cost_one_slide_in_every_command(tmp_path):
+@pytest.mark.parametrize("value", [np.nan, 1e30])
+def test_features_with_nan_or_huge_values_cost_one_slide_in_every_command(tmp_path, value):
     bags = graded_bags(tmp_path / "bags", 14)
     (bags / "s13.h5").unlink()
-    np.save(bags / "s13.npy", np.full((9, 12), np.nan))
+    np.save(bags / "s13.npy", np.full((9, 12), value))
     results = [
         histograph.train(bags, labels=bags / "labels.csv", out=tmp_path / "m", folds=2, epochs=1),
         histograph.predict(tmp_path / "m", bags, out=tmp_path / "p", heatmaps=False),
@@ -95,7 +96,9 @@ def test_features_with_nan_cost_one_slide_in_every_command(tmp_path):
         histograph.export(bags, to="clam", out=tmp_path / "e"),
         histograph.inspect(bags),
     ]
-    assert [causes(result) for result in results] == [{"s13.npy": "holds NaN or infinite values"}] * 5
+    assert [causes(result) for result in results] == [
+        {"s13.npy": "holds NaN or infinite values, or values beyond 1e+12"}
+    ] * 5
 
 
 FULL_DISK = """

@@ -73,6 +73,9 @@ def test_a_rerun_skips_a_slide_only_if_nothing_changed(tmp_path, tiny):
     for name, value in changes.items():
         assert (extracts(**{name: value}), extracts()) == (True, False), name
     (tmp_path / "f" / "a.h5").write_bytes(b"damaged")
+    (failure,) = histograph.extract(slide, out=tmp_path / "f", **settings).failures
+    assert "cannot be read as features" in failure.cause
+    (tmp_path / "f" / "a.h5").unlink()
     assert extracts()
 
 

@@ -4,13 +4,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
+from scipy.stats import binomtest
 from sklearn import metrics as reference
 from sklearn.metrics.pairwise import rbf_kernel
 
+from histograph.cohort.classes import Classes
+from histograph.cohort.intervals import share_interval
+from histograph.cohort.patients import Patients
+from histograph.grading import metrics
 from histograph.grading.decision import GradeRule, fit_grade_rule
-from histograph.grading.metrics import measure
 from histograph.regression.calibration import fit_blend
 from histograph.regression.ridge import KernelRidge
+
+
+def measure(labels, predictions, probabilities, groups, ordered=False, named=True):
+    classes = Classes(tuple("abcd"[: probabilities.shape[1]]), ordered)
+    return metrics.measure(labels, predictions, probabilities, Patients(groups, np.full(len(groups), named)), classes)
 
 
 def draw(probabilities, rng):
@@ -38,6 +47,52 @@ def test_intervals_resample_patients_not_slides():
         for groups in (np.arange(400), np.arange(400) // 16)
     ]
     assert widths == pytest.approx([3.92 * np.sqrt(0.16 / n) for n in (400, 25)], rel=0.15)
+
+
+@given(st.integers(2, 200), st.floats(0, 1))
+def test_a_share_of_independent_slides_has_the_exact_interval(count, share):
+    right = round(share * count)
+    exact = binomtest(right, count).proportion_ci()
+    assert share_interval((np.arange(count) < right) * 1.0, np.arange(count)) == pytest.approx(exact, abs=1e-6)
+
+
+@given(st.integers(2, 12), st.sampled_from(["right", "wrong", "constant"]), st.booleans())
+def test_no_interval_has_zero_width(count, graded, ordered):
+    labels = np.arange(count) % 3
+    predictions = {"right": labels, "wrong": (labels + 1) % 3, "constant": 0 * labels}[graded]
+    found = measure(labels, predictions, np.eye(3)[predictions], np.arange(count), ordered)
+    for name, (low, high) in found.intervals.items():
+        assert low <= getattr(found, name) <= high and high - low > 0.02, name
+    assert (np.diff(found.confusion_interval, axis=0) > 0).all()
+
+
+def test_intervals_hold_their_level_on_few_patients_with_several_slides():
+    rng = np.random.default_rng(0)
+
+    def cohort(patients):
+        groups = np.repeat(np.arange(patients), 3)
+        labels = (np.arange(patients) % 3)[groups]
+        logits = 3 * np.eye(3)[labels] + rng.normal(size=(patients, 3))[groups] + rng.normal(0, 0.4, (len(groups), 3))
+        return measure(labels, logits.argmax(axis=1), softmax(logits, axis=1), groups, True)
+
+    truth, small = cohort(3000), [cohort(15) for _ in range(80)]
+    for name in truth.intervals:
+        assert (
+            np.mean([each.intervals[name][0] <= getattr(truth, name) <= each.intervals[name][1] for each in small])
+            >= 0.92
+        )
+
+
+def test_what_the_figures_hide_is_said():
+    labels, groups = np.array([0, 0, 0, 1, 1]), np.array([0, 1, 2, 3, 3])
+    found = measure(labels, 0 * labels, np.eye(3)[0 * labels], groups)
+    assert [note.split(",")[0] for note in found.notes] == [
+        "Class b has only one patient",
+        "Class b is never predicted.",
+        "No slide is of class c",
+    ]
+    unnamed = measure(labels, labels, np.eye(3)[labels], groups, named=False)
+    assert (found.intervals_over, unnamed.intervals_over) == ("patients", "slides (no patient ids)")
 
 
 def test_undefined_figures_are_none():

@@ -31,7 +31,14 @@ def examples(count=60, seed=0):
     x = rng.normal(0, 0.5, (count, 2, 8)) + 6 * rng.normal(size=(count, 1, 1)) * nuisance
     x[:, :, 0] += 1.5 * labels[:, None]
     variation = torch.tensor(rng.normal(0, 0.1, (count, 8)) + 6 * rng.normal(size=(count, 1)) * nuisance).float()
-    return Examples(x.astype(np.float32), ["ab"[n] for n in labels], np.arange(count) // 3, variation, np.arange(count))
+    return Examples(
+        x.astype(np.float32),
+        ["ab"[n] for n in labels],
+        np.arange(count) // 3,
+        variation,
+        np.arange(count),
+        np.arange(count),
+    )
 
 
 def quick(name):

@@ -273,7 +273,7 @@ def test_training_slides_are_audited_by_the_member_that_held_them_out(bags, tmp_
         file.write("\nrenamed,other,A,0")
     call = {"labels": tmp_path / "in/labels.csv", "out": tmp_path / "out", "attack": "random-edges@5%"}
     result = histograph.audit(bags / "model", tmp_path / "in", **call)
-    held_out = read_csv(bags / "model/cross_validation.csv")
+    held_out = read_csv(bags / "model-results/cross_validation.csv")
     assert result.cross_validated == 36
     assert [row["clean"] for row in read_csv(tmp_path / "out/worst-cases.csv")] == [r["prediction"] for r in held_out]
     assert "under another name" in result.failures[0].cause

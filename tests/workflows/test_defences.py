@@ -1,4 +1,4 @@
-import json
+import itertools
 import shutil
 
 import h5py
@@ -100,7 +100,9 @@ def hardened(tmp_path_factory, tiny):
         with pytest.raises(KeyboardInterrupt):
             histograph.harden(root / "old", minutes=20, **call, **SMALL)
         patch.setattr(student, "SECONDS_BETWEEN_CHECKPOINTS", 60)
-        next(root.glob("out/.progress/*/seconds")).write_text("1300")  # as if it had overrun its time
+        next(root.glob("out-results/.histograph/progress/*/seconds")).write_text(
+            "1300"
+        )  # as if it had overrun its time
         result = histograph.harden(root / "old", minutes=20, **call, **SMALL)
     assert steps[2] == steps[1] > 0
     (root / "out").rename(root / "model")
@@ -123,32 +125,28 @@ def test_a_hardened_model_is_an_ordinary_one(hardened, tiny, tmp_path):
     assert not any(torch.equal(before[name], after[name]) for name in before if name.endswith("conv1.weight"))
 
 
-def test_no_image_that_hardened_the_encoder_ever_tests_it(hardened, tmp_path):
+def test_no_image_that_hardened_the_encoder_ever_tests_it(hardened, tiny, tmp_path):
     root, result = hardened
-    held_out = json.loads((root / "model/metrics.json").read_text())["split"]["held_out"]
-    saw = json.loads(next(root.glob("model/encoder-*/config.json")).read_text())["histograph_hardened"]["hardened_on"]
+    held_out = {row["slide_id"]: row["patient"] for row in read_csv(result.results / "held_out.csv")}
     patient = {row["slide_id"]: row["patient_id"] for row in read_csv(root / "old/labels.csv")}
+    saw = [name for name in patient if name not in (*held_out, "23")]
     assert len(held_out) == result.metrics.slides > 0
-    assert {patient[name] for name in held_out}.isdisjoint(saw["patients"])
+    assert {patient[name] for name in saw}.isdisjoint(held_out.values())
 
-    shutil.copy(root / f"old/{saw['slides'][0]}.png", tmp_path / "renamed.png")
+    shutil.copy(root / f"old/{saw[0]}.png", tmp_path / "renamed.png")
     (labels := tmp_path / "labels.csv").write_text("slide_id,label\nrenamed,benign\n40,benign\n41,tumour")
     inputs = [tmp_path / "renamed.png", root / "new"]
     audited = histograph.audit(root / "model", inputs, labels=labels, out=tmp_path / "a", attack="feature-noise@1")
     assert ["another name" in failure.cause for failure in audited.failures] == [True]
-    histograph.extract(root / "old", out=tmp_path / "f", encoder=str(root / "model"), **SMALL)
-    for call in (histograph.train, histograph.index_evaluate):
+    copy = shutil.copytree(next(root.glob("model/encoder-*")), tmp_path / "renamed-encoder")
+    weights = shutil.copy(copy / "model.safetensors", tmp_path / "alone.safetensors")
+    slides = [root / f"old/{name}.png" for name in saw[:4]]
+    histograph.extract(slides, out=tmp_path / "f", encoder=str(copy), **SMALL)
+    histograph.extract(slides, out=tmp_path / "g", encoder=tiny, weights=weights, **SMALL)
+    shutil.rmtree(copy), weights.unlink()
+    for call, features in itertools.product((histograph.train, histograph.index_evaluate), "fg"):
         with pytest.raises(HistographError, match="encoder was hardened on"):
-            call(
-                [tmp_path / f"f/{name}.h5" for name in saw["slides"]],
-                labels=root / "old/labels.csv",
-                out=tmp_path / "t",
-            )
-    with h5py.File(seen := tmp_path / f"f/{saw['slides'][0]}.h5", "r+") as file:
-        file.attrs["encoder"] = file.attrs["encoder"].replace("/model/", "/gone/")
-    for encoder, message in ((None, "new place"), (str(root / "model"), "encoder was hardened on")):
-        with pytest.raises(HistographError, match=message):
-            histograph.index_evaluate(seen, labels=root / "old/labels.csv", out=tmp_path / "t", encoder=encoder or ())
+            call(tmp_path / features, labels=root / "old/labels.csv", out=tmp_path / "t")
     with pytest.raises(UsageError, match="hardened already"):
         histograph.harden(root / "old", labels=root / "old/labels.csv", out=tmp_path / "h", encoder=str(root / "model"))
 

@@ -32,7 +32,10 @@ def model(bags, tmp_path_factory):
 
 
 def test_training_learns_splits_by_patient_and_records_it(model):
-    metrics, rows = json.loads((model / "metrics.json").read_text()), read_csv(model / "cross_validation.csv")
+    metrics, rows = (
+        json.loads((model / "metrics.json").read_text()),
+        read_csv(model.with_name(f"{model.name}-results") / "cross_validation.csv"),
+    )
     assert metrics["accuracy"] == np.mean([row["label"] == row["prediction"] for row in rows]) > 0.9
     assert (metrics["kappa_weighting"], metrics["patients"], metrics["split"]["by"]) == ("quadratic", 18, "patient")
     assert len({(row["patient"], row["fold"]) for row in rows}) == 18
@@ -64,7 +67,7 @@ def test_a_test_folds_labels_do_not_reach_its_model(bags, tmp_path, monkeypatch)
     (tmp_path / "changed.csv").write_text("\n".join([header, *(row[:-1] + "1" for row in rows[:18]), *rows[18:]]))
     train(bags, tmp_path / "a")
     histograph.train(bags, labels=tmp_path / "changed.csv", out=tmp_path / "b", **QUICK)
-    a, b = ([row["p_1"] for row in read_csv(tmp_path / name / "cross_validation.csv")] for name in "ab")
+    a, b = ([row["p_1"] for row in read_csv(tmp_path / f"{name}-results/cross_validation.csv")] for name in "ab")
     assert a[:18] == b[:18]
     assert a[18:] != b[18:]
 

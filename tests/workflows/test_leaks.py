@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import h5py
@@ -10,7 +9,7 @@ import histograph
 from histograph import InputError
 from histograph.cli import main
 from histograph.cohort.known_duplicates import read_known_duplicates
-from histograph.features.duplicates import likely_duplicates
+from histograph.cohort.likely_duplicates import likely_duplicates
 from histograph.features.reading import read_bag
 
 
@@ -28,7 +27,7 @@ def bags(tmp_path):
 
 def train(bags, out, **options):
     result = histograph.train(bags, labels=bags / "labels.csv", out=out, model="mean", epochs=1, **options)
-    return result, json.loads((out / "metrics.json").read_text())["split"]["fold_of"]
+    return result, {row["slide_id"]: int(row["fold"]) for row in read_csv(result.results / "cross_validation.csv")}
 
 
 def split_file(path, **parts):
@@ -96,8 +95,8 @@ def test_given_splits_decide_what_trains_stops_and_tests(bags, tmp_path, monkeyp
     (folder / "splits_1.csv").write_text(f",train,val,test\n{rows}")
     result, fold_of = train(bags, tmp_path / "m", splits=sorted(folder.iterdir()) if by_file else folder)
     assert fold_of == {"s00": 0, "s03": 0, "s04": 0, "s18": 1, "s19": 1}
-    assert result.metrics.slides == len(read_csv(tmp_path / "m/cross_validation.csv")) == 5
-    used = json.loads((tmp_path / "m/model.json").read_text())["trained_on"]["slides"]
+    assert result.metrics.slides == len(read_csv(tmp_path / "m-results/cross_validation.csv")) == 5
+    used = names(0, 3, 4, *range(10, 22), 30)
     assert [used[row] for row in tasks[0].train] == names(*range(10, 20))  # s30 is a duplicate of s00
     assert [used[row] for row in tasks[0].validation] == names(20, 21)
 

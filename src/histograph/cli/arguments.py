@@ -11,11 +11,12 @@ from histograph.cli.shared_arguments import (
     add_class_options,
     add_command,
     add_declarations,
-    add_duplicates_option,
     add_encoder_option,
     add_feature_options,
     add_label_options,
     add_model_and_inputs,
+    add_model_output,
+    add_overwrite_option,
     add_pixel_options,
     add_scheduler_option,
     add_tiling_options,
@@ -38,6 +39,7 @@ def build_parser() -> ArgumentParser:
 
     predict = add_command(commands, "predict", "predict", "grade slides and draw heatmaps")
     add_model_and_inputs(predict)
+    add_overwrite_option(predict, "earlier grades, even another model's,")
     predict.add_argument("--no-heatmaps", dest="heatmaps", action="store_false", help="write the grades alone")
     predict.add_argument("--archive", help="list similar diagnosed regions for the tiles that drove each grade")
     predict.add_argument(
@@ -48,6 +50,7 @@ def build_parser() -> ArgumentParser:
 
     evaluate = add_command(commands, "evaluate", "evaluate", "score a model on labelled slides that it has not seen")
     add_model_and_inputs(evaluate)
+    add_overwrite_option(evaluate, "earlier grades, even another model's,")
     add_label_options(evaluate)
     _site_option(evaluate)
 
@@ -67,7 +70,6 @@ def _inspect(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help=ANY_INPUT)
     add_label_options(parser, required=False)
-    add_duplicates_option(parser)
     add("--sample", type=int, metavar="N", help=f"seek tissue in this many slides (default: {options.INSPECTED})")
     add("--out", metavar="CSV", help="write a table with one row for each file")
     add_encoder_option(parser)
@@ -98,11 +100,10 @@ def _extract(parser: ArgumentParser) -> None:
 def _train(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("features", nargs="+", metavar="FEATURES", help="feature files (.h5, .pt, .npy), or folders of them")
-    add("--out", required=True, metavar="MODEL", help="the model folder")
+    add_model_output(parser)
     add_label_options(parser)
     _site_option(parser)
     add_class_options(parser)
-    add_duplicates_option(parser)
     add("--model", choices=get_args(options.ModelName), help=f"(default: {options.MODEL})")
     add("--preset", choices=get_args(options.Preset), help="paper is the model and recipe as published")
     add("--denoiser", choices=get_args(options.DenoiserName), help="(default: closed-form)")
@@ -127,6 +128,7 @@ def _serve(parser: ArgumentParser) -> None:
     add("--archive", help="to search")
     add("--port", type=int, metavar="N", help=f"(default: {options.PORT}, or any free one)")
     add("--out", metavar="DIR", help="where features and grades are kept, such as predict's --out (default: a cache)")
+    add("--encoder", metavar="DIR", help="where the model's local encoder is now, if it has moved")
     add_pixel_options(parser)
 
 

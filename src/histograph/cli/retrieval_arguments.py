@@ -8,6 +8,7 @@ from histograph.cli.shared_arguments import (
     ANY_INPUT,
     add_command,
     add_declarations,
+    add_duplicates_option,
     add_encoder_option,
     add_feature_options,
     add_label_options,
@@ -60,7 +61,8 @@ def add_search_options(parser: ArgumentParser) -> None:
     add("--region", type=_region, metavar="X,Y,W,H", help="search for this part, in level-0 pixels")
     add("--level", choices=get_args(options.Level), help="what to search among (default: what the query is)")
     add("--patient", metavar="ID", help="the queries' patient, whose cases are left out")
-    add("--include-own", action="store_true", help="keep the query's own file and patient among the hits")
+    add_duplicates_option(parser)
+    add("--include-own", action="store_true", help="keep the query's own file, patient and duplicates among the hits")
     add("--where", type=_condition, action="append", metavar="COLUMN=VALUE", help="filter hits; may be repeated")
     add("--out", metavar="CSV", help="write the hits to a table")
     add("--picture", metavar="PNG", help="write a picture of the hits")

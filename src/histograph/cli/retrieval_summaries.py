@@ -68,4 +68,5 @@ def scores(result: SearchEvaluation) -> Iterator[str]:
     yield from columns(
         [("encoder", "method", "magnification", "queries", f"mAP@{first.k}", f"mMV@{first.k}", subtypes), *rows]
     )
-    yield f"\n{first.protocol}. Intervals are 95%, over patients. The table and figures are in {result.folder}."
+    yield f"\n{first.protocol}. Intervals are 95%, over {first.intervals_over}."
+    yield f"The table and figures are in {result.folder}."

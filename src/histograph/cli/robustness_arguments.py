@@ -8,11 +8,11 @@ from histograph.cli.shared_arguments import (
     ANY_INPUT,
     add_class_options,
     add_command,
-    add_duplicates_option,
     add_encoder_option,
     add_feature_options,
     add_label_options,
     add_model_and_inputs,
+    add_model_output,
     add_pixel_options,
     add_scheduler_option,
     add_tiling_options,
@@ -60,10 +60,9 @@ def _verify(parser: ArgumentParser) -> None:
 def _harden(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="slides, plain images, or folders of them")
-    add("--out", required=True, metavar="MODEL", help="the model folder")
+    add_model_output(parser)
     add_label_options(parser)
     add_class_options(parser)
-    add_duplicates_option(parser)
     add("--minutes", type=float, help=f"the time for all of it (default: {options.HARDENING_MINUTES:g})")
     add("--epsilon", metavar="BUDGET", help="the change of a pixel to resist (default: 2/255)")
     add("--encoder", metavar="NAME", help=f"to start from (default: resnet18-short, or {options.ENCODER} on a GPU)")
@@ -106,7 +105,6 @@ def _compare(parser: ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="the folder for the results")
     add_label_options(parser)
     add_class_options(parser)
-    add_duplicates_option(parser)
     models = ", ".join(get_args(options.Contender))
     _several(parser, "--model", "NAME", f"from {models} (default: the first {len(options.CONTENDERS)})")
     _several(parser, "--attack", _SPELLING, "(default: meta-gradient, edges, resnet-fgsm)")

@@ -61,6 +61,16 @@ def add_duplicates_option(parser: ArgumentParser) -> None:
     parser.add_argument("--duplicates", metavar="TABLE", help="pairs of slides known to be of the same tissue")
 
 
+def add_overwrite_option(parser: ArgumentParser, what: str) -> None:
+    parser.add_argument("--overwrite", action="store_true", help=f"replace {what} in --out")
+
+
+def add_model_output(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, metavar="MODEL", help="the model folder")
+    parser.add_argument("--results", metavar="DIR", help="for the tables by slide (default: MODEL-results)")
+    add_overwrite_option(parser, "a finished model of other data or settings")
+
+
 def add_label_options(parser: ArgumentParser, required: bool = True) -> None:
     add = parser.add_argument
     add(
@@ -75,7 +85,8 @@ def add_label_options(parser: ArgumentParser, required: bool = True) -> None:
         metavar="C",
         help="(default: ISUP grade, Gleason score, label, or the only other column)",
     )
-    add("--patient-column", metavar="C", help="(default: patient_id or the like)")
+    add("--patient-column", metavar="C", help="or none (default: patient_id or the like)")
+    add_duplicates_option(parser)
 
 
 def add_declarations(parser: ArgumentParser) -> None:

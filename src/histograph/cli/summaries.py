@@ -73,6 +73,11 @@ def _confusion(metrics: Metrics, classes: Classes) -> Iterator[str]:
     yield from columns([["label \\ prediction", *classes.names], *rows])
 
 
+def _caveats(metrics: Metrics) -> Iterator[str]:
+    yield f"\nIntervals are 95%, over {metrics.intervals_over}."
+    yield from metrics.notes
+
+
 def _training(result: Training) -> Iterator[str]:
     named: dict[str, Metrics | None] = {"cross-validated": result.metrics}
     if result.sites:
@@ -83,14 +88,16 @@ def _training(result: Training) -> Iterator[str]:
         named |= {f"site {name}": metrics for name, metrics in result.sites.by_site.items()}
     yield from _figures(named, result.classes)
     yield from _confusion(result.metrics, result.classes)
-    yield f"\nIntervals are 95%, over patients. The model is in {result.folder}."
+    yield from _caveats(result.metrics)
+    yield f"The model is in {result.folder}. The results by slide, which name patients, are in {result.results}."
 
 
 def _evaluation(result: Evaluation) -> Iterator[str]:
     by_site = {f"site {name}": metrics for name, metrics in (result.by_site or {}).items()}
     yield from _figures({"all": result.metrics, **by_site}, result.classes)
     yield from _confusion(result.metrics, result.classes)
-    yield f"\nIntervals are 95%, over patients. {len(result.failures)} slides were not counted. See {result.folder}."
+    yield from _caveats(result.metrics)
+    yield f"{len(result.failures) + len(result.likely_duplicates)} slides were not counted. See {result.folder}."
 
 
 def _grades(predictions: list[Prediction]) -> Iterator[str]:
@@ -111,8 +118,10 @@ def _grades(predictions: list[Prediction]) -> Iterator[str]:
 
 def _hardening(result: Hardening) -> Iterator[str]:
     yield from _figures({"held out, clean": result.metrics}, result.classes)
-    yield f"\nThe encoder was trained on {result.tiles} tiles, {result.epochs:.1f} times over."
+    yield from _caveats(result.metrics)
+    yield f"The encoder was trained on {result.tiles} tiles, {result.epochs:.1f} times over."
     yield f"All of it took {result.minutes:.1f} minutes."
+    yield f"The results by slide, which name patients, are in {result.results}."
     yield f"The model is in {result.folder}. Audit it on new slides to learn how well it holds."
 
 

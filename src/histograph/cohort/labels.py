@@ -1,7 +1,7 @@
 """Each slide's label, patient and site, from the user's table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,9 @@ from histograph.cohort.classes import Classes, class_key, find_classes, is_tumou
 from histograph.cohort.columns import label_columns
 from histograph.cohort.gleason import Ambiguous, GleasonColumn, from_patterns, names_grade_groups
 from histograph.cohort.joining import one_table
-from histograph.cohort.names import is_normal_sample, patient_in_name, patient_keys
+from histograph.cohort.names import is_normal_sample, patient_in_name
 from histograph.cohort.patient_column import patient_column_of, refuse_possible_patients
+from histograph.cohort.patients import Identity
 from histograph.cohort.tables import column_key, id_in, is_blank
 from histograph.discovery import named_paths
 from histograph.errors import InputError, name_a_few
@@ -30,13 +31,12 @@ class Case:
     row: int = field(default=0, compare=False)
     """0 if it comes from a file's name or folder rather than from a table."""
     other_columns: dict[str, str] = field(default_factory=dict, compare=False)
-    duplicate_group: int | None = None
-    """Shared with the slides that the user lists as of the same tissue."""
+    duplicates: Sequence[str] = ()
+    """The ids of the slides that the user lists as of the same tissue."""
     why_unlabelled: str = field(default="the label is blank", compare=False)
 
-    def keys(self, slide_id: str) -> list[Hashable]:
-        """Slides that share any of these stay on one side of a split."""
-        return [key for key in (*patient_keys(slide_id, self.patient), self.duplicate_group) if key is not None]
+    def identity(self, slide_id: str, fingerprints: Sequence[str] = ()) -> Identity:
+        return Identity(slide_id, self.patient, fingerprints, self.duplicates)
 
 
 @dataclass(frozen=True)

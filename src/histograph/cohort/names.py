@@ -17,11 +17,6 @@ def patient_in_name(slide_id: str) -> str | None:
     return None
 
 
-def patient_keys(slide_id: str, patient: str | None) -> list[str]:
-    """Every name of a slide's patient: a table's own id must not hide the one in the file name."""
-    return sorted({name.casefold() for name in (patient, patient_in_name(slide_id)) if name})
-
-
 def is_normal_sample(slide_id: str) -> bool | None:
     """TCGA's sample codes 01 to 09 are tumours, and 10 to 29 normal tissue and controls. None without a code."""
     return found[1] != "0" if (found := _TCGA_SAMPLE.match(slide_id)) else None

@@ -29,6 +29,10 @@ class Encoder:
         config = hash_file(fetch(entry.repository, ("config.json",))) if not entry.architecture else None
         return hash_values(entry.family, entry.architecture, config, asdict(entry.preprocessing), self.weights_hash)
 
+    @property
+    def hardened_on(self) -> str | None:
+        return hardened.record_in(self.weights, self.weights_hash)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _on_this_machine, (self.entry, self.weights.absolute(), self.weights_hash, self.has_own_weights)
 
@@ -104,7 +108,7 @@ def _published_entry(repository: str) -> EncoderEntry:
             )
         file = fetch(repository, ("preprocessor_config.json",))
         preprocessing = _transformers_preprocessing(json.loads(file.read_bytes()))
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
             file, f"does not describe an image model ({error!r})", "Name a timm or transformers vision model"
         ) from error

@@ -1,25 +1,25 @@
 """The folder that stores a hardened encoder, inside its model's."""
 
+import functools
 import json
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+import safetensors
 
 from histograph.encoders.hub import fetch
 from histograph.encoders.table import EncoderEntry
 from histograph.errors import InputError, require_known_format
-from histograph.storage import write_bytes, write_text
+from histograph.storage import remembered_hash
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG_FILE, WEIGHTS_FILE, CONFIG_KEY = "config.json", "model.safetensors", "histograph_hardened"
+RECORD_KEY = "hardened_on"
 _PREFIX = "encoder-"
-
-
-@dataclass(frozen=True)
-class HardenedOn:
-    slides: list[str] = field(default_factory=list)
-    patients: list[str] = field(default_factory=list)
-    fingerprints: list[str] = field(default_factory=list)
+FILES = tuple(f"{_PREFIX}{'[0-9a-f]' * 12}/{name}" for name in (WEIGHTS_FILE, CONFIG_FILE))
+"""Of any hardened encoder, as patterns within a model's folder."""
 
 
 def encoder_folder(model: Path, weights_sha256: str) -> Path:
@@ -27,15 +27,11 @@ def encoder_folder(model: Path, weights_sha256: str) -> Path:
     return model / f"{_PREFIX}{weights_sha256[:12]}"
 
 
-def encoder_folders(model: Path) -> list[Path]:
-    return sorted(model.glob(f"{_PREFIX}{'[0-9a-f]' * 12}"))
-
-
 def encoder_in(model: Path) -> Path:
     """The hardened encoder of the model in that folder."""
     try:
         folder = encoder_folder(model, json.loads((model / "model.json").read_bytes())["recipe"]["weights_sha256"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         folder = model / _PREFIX
     if not folder.is_dir():
         raise InputError(
@@ -44,13 +40,17 @@ def encoder_in(model: Path) -> Path:
     return folder
 
 
-def write_hardened(folder: Path, entry: EncoderEntry, weights: bytes, seen: HardenedOn) -> None:
+def hardened_config(entry: EncoderEntry) -> dict[str, Any]:
     """`entry` is the encoder that it was made from, with the preprocessing that it was trained with."""
     base = {} if entry.architecture else json.loads(fetch(entry.repository, (CONFIG_FILE,)).read_bytes())
-    described = asdict(replace(entry, repository="", files=(WEIGHTS_FILE,)))
-    own = {"format_version": FORMAT_VERSION, "entry": described, "hardened_on": asdict(seen)}
-    write_bytes(folder / WEIGHTS_FILE, weights)
-    write_text(folder / CONFIG_FILE, json.dumps(base | {CONFIG_KEY: own}, indent=1))
+    return without_origin(base | {CONFIG_KEY: {"entry": asdict(entry)}})
+
+
+def without_origin(config: dict[str, Any], record: str | None = None) -> dict[str, Any]:
+    """With no path of this machine. `record` is for weights that do not hold their own."""
+    entry = config[CONFIG_KEY]["entry"] | {"name": "", "repository": "", "files": [WEIGHTS_FILE]}
+    own = {"format_version": FORMAT_VERSION, "entry": entry} | ({RECORD_KEY: json.loads(record)} if record else {})
+    return {key: value for key, value in config.items() if key != "_name_or_path"} | {CONFIG_KEY: own}
 
 
 def read_entry(repository: str, own: dict[str, Any]) -> EncoderEntry:
@@ -62,13 +62,27 @@ def read_entry(repository: str, own: dict[str, Any]) -> EncoderEntry:
     )
 
 
-def hardened_on(encoder: str | None, weights_sha256: str | None, moved_to: str | None = None) -> HardenedOn:
-    """What the encoder of a recipe has seen: nothing, unless it is a hardened one."""
+@functools.lru_cache(8)
+def record_in(weights: Path, weights_sha256: str) -> str | None:
+    """What these weights were hardened on, if they were. In format version 1, it is in the config beside them."""
+    with suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(weights, "numpy") as file:
+        if record := (file.metadata() or {}).get(RECORD_KEY):
+            return record
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        return json.dumps(json.loads(weights.with_name(CONFIG_FILE).read_bytes())[CONFIG_KEY][RECORD_KEY])
+    return None
+
+
+def record_by_name(
+    encoder: str | None, weights_file: str | None, weights_sha256: str, moved_to: str | None
+) -> str | None:
+    """For features that do not hold the record themselves, as those of release 0.3 do not."""
     recorded = Path(encoder or "")
-    if not weights_sha256 or recorded != encoder_folder(recorded.parent, weights_sha256):
-        return HardenedOn()
-    config = (encoder_folder(Path(moved_to), weights_sha256) if moved_to else recorded) / CONFIG_FILE
-    if not (config := config if config.is_file() else recorded / CONFIG_FILE).is_file():
+    folders = [*((encoder_folder(Path(moved_to), weights_sha256), Path(moved_to)) if moved_to else ()), recorded]
+    for weights in [Path(weights_file)] if weights_file else [folder / WEIGHTS_FILE for folder in folders]:
+        if weights.is_file() and remembered_hash(weights) == weights_sha256:
+            return record_in(weights, weights_sha256)
+    if recorded == encoder_folder(recorded.parent, weights_sha256):
         cause = "made these features and is gone, so the slides that it was hardened on cannot be kept out of the test"
         raise InputError(recorded, cause, "Give the hardened model's new place with --encoder")
-    return HardenedOn(**json.loads(config.read_bytes())[CONFIG_KEY]["hardened_on"])
+    return None

@@ -1,6 +1,7 @@
 """The int8 calibration file, which lies beside all that depends on it."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,18 +14,21 @@ from histograph.features.tiler import Tiler
 from histograph.progress import log
 from histograph.slides.isolated import IsolatedSlide
 from histograph.slides.tiling import tile_slide
-from histograph.storage import write_bytes
+from histograph.storage import not_ours, write_bytes
 
 _CALIBRATION_TILES = 64
 _CALIBRATION_SLIDES = 16
+
+
+CALIBRATION_FILES = "int8-*.calibration"
 
 
 def calibration_name(calibration_hash: str) -> str:
     return f"int8-{calibration_hash[:16]}.calibration"
 
 
-def copy_calibration(calibration_hash: str, beside: Iterable[Path], folder: Path) -> None:
-    """Give a model its own copy of the int8 calibration that lies in one of the folders `beside`."""
+def find_calibration(calibration_hash: str, beside: Iterable[Path]) -> Path:
+    """In one of the folders `beside`."""
     name = calibration_name(calibration_hash)
     found = next((place / name for place in beside if (place / name).is_file()), None)
     if found is None:
@@ -33,7 +37,7 @@ def copy_calibration(calibration_hash: str, beside: Iterable[Path], folder: Path
             "is not beside the int8 features that it made",
             "Copy it from the folder that `extract` wrote",
         )
-    write_bytes(folder / name, found.read_bytes())
+    return found
 
 
 def make_calibration(encoder: Encoder, tiler: Tiler, slides: dict[str, Path]) -> bytes:
@@ -49,8 +53,10 @@ def keep_calibration(given: Path, folder: Path) -> Path:
         raise InputError(given, "this int8 calibration is missing", "Put it back, or give its place with --calibration")
     content = given.read_bytes()
     kept = folder / calibration_name(hashlib.sha256(content).hexdigest())
-    if kept != given:
+    if not os.path.lexists(kept):
         write_bytes(kept, content)
+    elif not kept.is_file() or kept.read_bytes() != content:
+        raise not_ours(kept)
     return kept
 
 

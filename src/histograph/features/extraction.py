@@ -1,5 +1,6 @@
 """Bringing a folder of feature files up to date, in this process or on workers."""
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,13 +11,14 @@ import h5py
 
 from histograph.errors import Failure, InputError
 from histograph.features.extractor import Extractor
-from histograph.features.files import read_description
+from histograph.features.files import description_of, read_description, record_source
 from histograph.features.pipeline import Extraction, OnTiled, Pipeline
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
 from histograph.parallel.workers import THIS_PROCESS, WorkerLost, Workers
-from histograph.progress import progress_bar
+from histograph.progress import log, progress_bar
 from histograph.slides.opening import slide_files
+from histograph.storage import not_ours
 
 # A worker's share: enough small slides to overlap reading with encoding, and little to redo if it dies.
 _SHARE_SLIDES, _SHARE_BYTES, _FEWEST_SHARES = 16, 200 << 20, 64
@@ -38,13 +40,15 @@ def extract_slides(
     stale = {}
     for name, path in slides.items():
         try:
-            change = _what_changed(name, path, result.file(name), extractor, required is not None)
+            change, source = what_changed(name, path, result.file(name), extractor, required is not None)
+            if change == "slide":
+                _set_aside(result.file(name), path)
         except InputError as error:
             result.failures.append(error.as_failure())
             continue
-        if change == "slide":  # features of a slide that is gone must not pass for its successor's
-            result.file(name).replace(_outdated(folder, name))
-        if change is None:
+        if change == "place" and source:
+            record_source(result.file(name), source)
+        if change in (None, "place"):
             result.unchanged.append(name)
         else:
             stale[name] = path
@@ -53,14 +57,17 @@ def extract_slides(
         _share_out(work, stale, workers, result)
     elif stale:
         result.include(work(stale))
-    for name in result.extracted + result.unchanged:
-        _outdated(folder, name).unlink(missing_ok=True)
     result.seconds = time.perf_counter() - started
     return result
 
 
-def _outdated(folder: Path, name: str) -> Path:
-    return folder / f"{name}.h5.outdated"
+def _set_aside(features: Path, slide: Path) -> None:
+    """They must not pass for the new slide's, and the old slide may only have moved."""
+    outdated = features.with_name(f"{features.name}.outdated")
+    if os.path.lexists(outdated) and description_of(outdated) is None:
+        raise not_ours(outdated)
+    features.replace(outdated)
+    log.warning("%s is not the slide that was there before, whose features are kept as %s", slide, outdated)
 
 
 @dataclass(frozen=True)
@@ -111,30 +118,30 @@ def _shares(slides: dict[str, Path]) -> dict[str, dict[str, Path]]:
     return {next(iter(share)): share for share in shares}
 
 
-def _what_changed(
+def what_changed(
     name: str, path: Path, target: Path, extractor: Extractor, needs_texture: bool
-) -> Literal["new", "slide", "settings"] | None:
-    """None if `target` was made from this slide with these settings. Refuses to replace another's."""
+) -> tuple[Literal["new", "slide", "settings", "place"] | None, Source | None]:
+    """None if `target` was made from this slide with these settings. Refuses to replace anything but its features."""
+    if not os.path.lexists(target):
+        return "new", None
     try:
         with h5py.File(target, "r") as file:
             description, is_complete = read_description(file), "texture" in file or not needs_texture
-    except OSError:
-        return "new"
+    except OSError as error:
+        cause = f"{target} exists and cannot be read as features"
+        raise InputError(path, cause, "Move or delete that file, or give another --out") from error
     if description is None:
         raise InputError(path, f"{target} exists and was made by another tool", "Give another --out")
     recipe, earlier = description
     tiler = extractor.tiler
     source = Source.of(path, tiler.settings.slide_mpp, tiler.mask_for(name), known=earlier)
-    if source.sha256 != earlier.sha256 and earlier.is_still_there():
-        raise InputError(
-            path,
-            f"{target} holds another slide of the same name, {earlier.path}",
-            "Rename one, or give another --out",
-        )
+    source.require_successor(earlier, target)
     if source.sha256 != earlier.sha256:
-        return "slide"
+        return "slide", source
     wanted = extractor.recipe(recipe.width, scale_known=recipe.mpp is not None)
     if extractor.precision_is_free:
         wanted = replace(wanted, precision=recipe.precision)
-    same = source.gives_same_tiles(earlier) and replace(wanted, weights_file=recipe.weights_file) == recipe
-    return None if same and is_complete else "settings"
+    wanted = replace(wanted, weights_file=recipe.weights_file)
+    if not (is_complete and source.gives_same_tiles(earlier) and wanted == recipe):
+        return "settings", source
+    return "place" if source.path != earlier.path and not earlier.is_still_there() else None, source

@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import h5py
 import numpy as np
 
 from histograph.arrays import Floats, Pixels
@@ -24,9 +23,9 @@ from histograph.encoders.runtime import (
     settle_runtime,
 )
 from histograph.encoders.self_check import CHECKED_TILES
-from histograph.errors import HistographError, InputError, UsageError
+from histograph.errors import HistographError, UsageError
 from histograph.features.calibration import calibration_name, keep_calibration, make_calibration, sample_tiles
-from histograph.features.files import read_description
+from histograph.features.files import description_of
 from histograph.features.recipe import Recipe
 from histograph.features.tiler import Tiler
 from histograph.options import Precision, RuntimeName
@@ -104,6 +103,7 @@ class Extractor(Portable):
             settings.min_tissue,
             self.tiler.views,
             self.tiler.whole_image_only,
+            encoder.hardened_on,
         )
 
 
@@ -169,8 +169,6 @@ def _passes(extractor: Extractor, slides: dict[str, Path]) -> bool:
 
 def _earlier_recipe(folder: Path, encoder: Encoder) -> Recipe | None:
     for path in sorted(folder.glob("*.h5"), key=lambda path: -path.lstat().st_mtime):
-        with suppress(OSError, InputError), h5py.File(path, "r") as file:
-            description = read_description(file)
-            if description and description[0].weights_sha256 == encoder.weights_hash:
-                return description[0]
+        if (description := description_of(path)) and description[0].weights_sha256 == encoder.weights_hash:
+            return description[0]
     return None

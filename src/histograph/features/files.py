@@ -1,9 +1,11 @@
 """Histograph's feature file: HDF5 in TRIDENT's layout, with its recipe and source as attributes."""
 
 import io
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +31,11 @@ _SOURCE_PREFIX = "source_"
 
 
 @contextmanager
-def new_hdf5(path: Path) -> Iterator[h5py.File]:
+def new_hdf5(write: Callable[[bytes], object]) -> Iterator[h5py.File]:
     """Made in memory, because HDF5 crashes the process when a disk fills under it."""
     with h5py.File(content := io.BytesIO(), "w") as file:
         yield file
-    write_bytes(path, content.getbuffer())
+    write(content.getvalue())
 
 
 def write_features(
@@ -46,7 +48,7 @@ def write_features(
 ) -> None:
     """Batches hold features and texture. A row after the last tile is the whole-image vector."""
     count = len(tiling.coords)
-    with new_hdf5(path) as file:
+    with new_hdf5(partial(write_bytes, path)) as file:
         features = file.create_dataset("features", (count, recipe.width), np.float32)
         textures = file.create_dataset("texture", (count, TEXTURE_WIDTH), np.float32)
         row = 0
@@ -94,7 +96,7 @@ def own_attributes(recipe: Recipe, source: Source, slide_mpp: float | None, boun
 
 def rewrite_features(original: Bag, path: Path, datasets: dict[str, Floats | None]) -> None:
     """Write other values under the description of `original`, which may be another tool's file or a bare array."""
-    with new_hdf5(path) as file:
+    with new_hdf5(path.write_bytes) as file:
         file.update({name: values for name, values in datasets.items() if values is not None})
         if "coords" in file and not original.tile_size_is_guessed:
             file["coords"].attrs["patch_size_level0"] = original.tile_level0_px
@@ -115,15 +117,23 @@ def read_description(file: h5py.File) -> tuple[Recipe, Source] | None:
     if _VERSION_KEY not in found:
         return None
     require_known_format(file.filename, found[_VERSION_KEY], FORMAT_VERSION)
+    if "hardened_on" in found:  # long, and the same in each of a cohort's files
+        found["hardened_on"] = sys.intern(found["hardened_on"])
     return Recipe(**_pick(found, Recipe)), Source(**_pick(found, Source, _SOURCE_PREFIX))
 
 
-def source_path_of(path: Path) -> Path | None:
-    """The slide that `path` was made from, if it is one of our feature files."""
+def description_of(path: Path) -> tuple[Recipe, Source] | None:
+    """None unless `path` is one of our feature files, and can be read."""
     with suppress(OSError, InputError), h5py.File(path, "r") as file:
-        if description := read_description(file):
-            return Path(description[1].path).resolve()
+        return read_description(file)
     return None
+
+
+def record_source(path: Path, source: Source) -> None:
+    """Note where the slide of one of our files is now."""
+    with h5py.File(content := io.BytesIO(path.read_bytes()), "r+") as file:
+        file.attrs.update({f"{_SOURCE_PREFIX}path": source.path, f"{_SOURCE_PREFIX}stamp": source.stamp})
+    write_bytes(path, content.getbuffer())
 
 
 def _pick(attributes: dict[str, Any], record: type, prefix: str = "") -> dict[str, Any]:

@@ -21,6 +21,7 @@ from histograph.features.texture import TEXTURE_WIDTH
 from histograph.slides.slide import Box
 
 _AGAIN = "Extract its features again"
+_LARGEST = 1e12  # sums of the squares of larger values overflow, and one such slide would spoil a whole training
 
 
 def read_bag(path: Path, declared: Declaration | None = None) -> Bag:
@@ -56,8 +57,8 @@ def require_one_recipe(paths: Iterable[Path], declared: Declaration) -> float | 
 
 
 def _require_finite(path: Path, *parts: Floats | None) -> None:
-    if not all(np.isfinite(part).all() for part in parts if part is not None):
-        raise InputError(path, "holds NaN or infinite values", _AGAIN)
+    if not all(part.min() >= -_LARGEST and part.max() <= _LARGEST for part in parts if part is not None):
+        raise InputError(path, f"holds NaN or infinite values, or values beyond {_LARGEST:.0e}", _AGAIN)
 
 
 def _read_array(path: Path) -> Any:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from histograph.encoders.table import ENCODERS
 from histograph.errors import InputError, UsageError, name_a_few
@@ -31,6 +31,8 @@ class Recipe:
     views: int = 1
     """Each vector is the mean over this many flips and turns."""
     whole_image_only: bool = False
+    hardened_on: str | None = field(default=None, repr=False)
+    """The record of the slides that a hardened encoder learnt from. They cannot test what is built on it."""
 
     def differences(self, other: "Recipe") -> list[str]:
         """What keeps these features from standing in for `other`. fp32 and half precision do not."""

@@ -44,6 +44,12 @@ class Source:
             other.mask_sha256,
         )
 
+    def require_successor(self, earlier: "Source", holder: Path) -> None:
+        """Refuse to take over what `holder` keeps of `earlier`, unless this is that slide or lies in its place."""
+        if self.sha256 != earlier.sha256 and Path(self.path).resolve() != Path(earlier.path).resolve():
+            cause = f"{holder} holds another slide of the same name, {earlier.path}"
+            raise InputError(self.path, cause, "Rename one of the slides, or give another --out")
+
     def is_still_there(self) -> bool:
         """Whether the slide is where it was, unchanged."""
         path = Path(self.path)

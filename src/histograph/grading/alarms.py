@@ -43,6 +43,10 @@ class NoveltyAlarm(StoredTensors):
         scale = scale / _threshold(nearest, NOVELTY_FALSE_ALARMS).clamp_min(1e-6)
         return cls(scale=scale, references=references * scale)
 
+    @property
+    def training_means(self) -> Tensor:
+        return self.references / self.scale
+
     def forward(self, x: Tensor) -> Tensor:
         return torch.linalg.vector_norm(x.mean(dim=0) * self.scale - self.references, dim=1).amin()
 

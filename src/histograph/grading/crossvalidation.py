@@ -16,7 +16,7 @@ from histograph.progress import progress_bar
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Each slide as graded by the member, or the mean of the members, that it tested. -1 where there was none."""
+    """Each slide as graded by the member, or the mean of the members, that it tested. -1 if none gave it a grade."""
 
     fitted: list[Fitted]
     probabilities: Floats
@@ -30,7 +30,9 @@ def hold_out_each(fitter: Fitter, folds: Sequence[Fold], seed: int, folder: Path
         for done, fold in enumerate(folds, 1):
             checkpoint, tested = folder / f"{name}-{fold.number}.safetensors", fold.tested
             fit = fitter.fit(fold.seen, (seed, fold.number), checkpoint, bar.update, fold.validation)
-            totals[tested] += for_each(fit.member, fitter.samples, tested.tolist()).double().softmax(dim=1).numpy()
+            probabilities = for_each(fit.member, fitter.samples, tested.tolist()).double().softmax(dim=1).numpy()
+            tested = tested[is_finite := np.isfinite(probabilities).all(axis=1)]
+            totals[tested] += probabilities[is_finite]
             tests[tested] += 1
             predictions[tested] = decide(totals[tested] / tests[tested, None], fit.rule)
             fitted.append(fit)

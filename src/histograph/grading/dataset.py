@@ -11,10 +11,9 @@ import numpy as np
 from histograph.arrays import Integers
 from histograph.cohort.classes import Classes
 from histograph.cohort.labels import Case
-from histograph.cohort.splits import group_by_shared_keys
-from histograph.encoders.hardened import HardenedOn
+from histograph.cohort.patients import Identity, Patients, group_patients
+from histograph.cohort.seen import Seen
 from histograph.errors import Failure, HistographError, InputError
-from histograph.features.duplicates import likely_duplicates
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration, Recipe, shared_recipe
 from histograph.grading.batch import Sample
@@ -29,6 +28,10 @@ class LoadedSlide:
     sample: Sample
     fingerprints: list[str]
 
+    @property
+    def identity(self) -> Identity:
+        return self.case.identity(self.id, self.fingerprints)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -37,7 +40,7 @@ class Dataset:
     recipe: Recipe
     columns: tuple[str | None, str | None] = (None, None)
     """The table's label and patient columns."""
-    encoder_saw: HardenedOn = field(default_factory=HardenedOn)
+    encoder_saw: list[Seen] = field(default_factory=list)
 
     @property
     def samples(self) -> list[Sample]:
@@ -49,25 +52,22 @@ class Dataset:
         return np.array([index[slide.case.label] for slide in self.slides], np.int64)
 
     @cached_property
-    def likely_duplicates(self) -> list[tuple[int, int]]:
+    def patients(self) -> Patients:
         means = np.empty((len(self.slides), self.recipe.width), np.float32)
         for mean, sample in zip(means, self.samples, strict=True):
             mean[:] = sample.x.numpy().mean(axis=0)
-        return likely_duplicates(means)
-
-    @cached_property
-    def groups(self) -> Integers:
-        """Slides of one patient share a number, as do copies and duplicates of one slide."""
-        keys = [[*slide.fingerprints, *slide.case.keys(slide.id)] for slide in self.slides]
-        for pair in self.likely_duplicates:
-            # A few chance pairs would chain patients with many slides into one group, so known patients overrule them.
-            if any(self.slides[slide].case.patient is None for slide in pair):
-                for slide in pair:
-                    keys[slide].append(pair)
-        return group_by_shared_keys(keys)
+        return group_patients([slide.identity for slide in self.slides], means)
 
     @property
-    def identity(self) -> str:
+    def likely_duplicates(self) -> list[tuple[str, str]]:
+        return [(self.slides[a].id, self.slides[b].id) for a, b in self.patients.likely_duplicates]
+
+    @property
+    def groups(self) -> Integers:
+        return self.patients.groups
+
+    @cached_property
+    def content_hash(self) -> str:
         """Changes with anything that training reads."""
         extras = hashlib.sha256()
         for sample in self.samples:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from histograph.arrays import Floats, Integers
+from histograph.errors import THIS_SLIDE, InputError
 
 _PLAUSIBLE = 0.4  # of the most probable grade's probability
 _MOST_STRETCH = 2.5
@@ -42,6 +44,19 @@ def fit_grade_rule(held_out: Floats, mean_grade: float, benign: tuple[int, ...])
         kappa = 1 - (costs * held_out).sum(axis=1).mean() / max(costs.mean(axis=0) @ held_out.mean(axis=0), 1e-9)
         rule = GradeRule(mean_grade, float(1 / np.clip(kappa, 1 / _MOST_STRETCH, 1)), benign)
     return rule
+
+
+def not_finite() -> InputError:
+    return InputError(
+        THIS_SLIDE, "the model gives it probabilities that are not finite", "Check its features and the model"
+    )
+
+
+def probabilities_of(logits: Tensor) -> Floats:
+    probabilities = logits.detach().double().softmax(dim=1).numpy()
+    if not np.isfinite(probabilities).all():
+        raise not_finite()
+    return probabilities
 
 
 def decide(probabilities: Floats, rule: GradeRule | None) -> Integers:

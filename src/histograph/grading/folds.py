@@ -7,7 +7,6 @@ import numpy as np
 
 from histograph.arrays import Integers
 from histograph.cohort.given_splits import GivenSplit
-from histograph.cohort.names import patient_keys
 from histograph.cohort.splits import assign_folds
 from histograph.errors import InputError, UsageError, name_a_few
 from histograph.grading.dataset import Dataset
@@ -22,6 +21,9 @@ class Fold:
     validation: Integers | None = None
     """Those of `seen` that decide when to stop. Left out, a sixth of them do."""
 
+    def as_lists(self) -> list[list[int] | None]:
+        return [None if rows is None else rows.tolist() for rows in (self.seen, self.tested, self.validation)]
+
 
 def folds_by_part(part_of: Integers, groups: Integers) -> list[Fold]:
     """`part_of` numbers each slide's part: a fold, or a site. Slides numbered -1 are only trained on."""
@@ -35,7 +37,7 @@ def stratified_folds(dataset: Dataset, count: int, seed: int) -> list[Fold]:
     groups, patients = dataset.groups, len(set(dataset.groups))
     folds = folds_by_part(assign_folds(dataset.labels, groups, min(count, patients), seed), groups)
     if patients < count or min(len(set(groups[fold.seen])) for fold in folds) < 2:
-        raise UsageError(f"{patients} patients are too few for {count} folds. Add slides, or lower --folds.")
+        raise UsageError(f"{dataset.patients} are too few for {count} folds. Add slides, or lower --folds.")
     return folds
 
 
@@ -60,7 +62,7 @@ def given_folds(dataset: Dataset, splits: Sequence[GivenSplit]) -> list[Fold]:
 def _refuse_divided_patients(dataset: Dataset, split: GivenSplit) -> None:
     first_of: dict[str, str] = {}
     for slide in (slide for slide in dataset.slides if slide.id in split.part_of):
-        for patient in patient_keys(slide.id, slide.case.patient):
+        for patient in slide.identity.patient_names:
             other = first_of.setdefault(patient, slide.id)
             if (one := split.part_of[other]) != (another := split.part_of[slide.id]):
                 cause = f"has patient {slide.case.patient} under {one} ({other}) and under {another} ({slide.id})"

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, cast
 
@@ -13,25 +13,31 @@ from torch import Tensor, nn
 
 from histograph.arrays import Floats, under
 from histograph.cohort.classes import Classes
+from histograph.cohort.seen import Seen
 from histograph.errors import InputError, briefly, require_known_format
+from histograph.features.local_encoders import with_paths
 from histograph.features.recipe import Recipe
 from histograph.grading.batch import Batch, Sample
-from histograph.grading.decision import GradeRule, decide
+from histograph.grading.decision import GradeRule, decide, probabilities_of
 from histograph.grading.member import Member
 from histograph.grading.safeguards import Safeguards
 from histograph.grading.settings import Settings
+from histograph.grading.version_1 import card_from_version_1
 from histograph.regression.ridge import KernelModel
-from histograph.storage import write_bytes, write_text
+from histograph.storage import OWN_FOLDER
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD_FILE = "model.json"
+WEIGHTS_FILES = f"weights-{'[0-9a-f]' * 12}.safetensors"
 
 
 @dataclass(frozen=True)
 class TrainedOn:
-    slides: list[str]
-    patients: list[str]
-    fingerprints: list[str]
+    seen: list[Seen]
+    """By the model and, if it is a hardened one, by its encoder."""
+    fold_of: dict[str, int]
+    """The member that held each slide out, by the first record's digest of one of its keys."""
+    has_patients: bool
     label_column: str | None
     patient_column: str | None
 
@@ -45,9 +51,19 @@ class ModelCard:
     settings: Settings
     rule: GradeRule | None
     trained_on: TrainedOn
+    run: str | None = None
+    """The hash of the data and settings of its training."""
+    shareable: bool = False
+    """Whether the vectors of single slides and tiles have been replaced."""
 
 
 _CARD = TypeAdapter(ModelCard)
+
+
+def results_folder(model: Path) -> Path:
+    """The sibling that gets what a training found about single slides."""
+    model = model if model.name not in ("", "..") else model.resolve()
+    return model.with_name(f"{model.name}-results")
 
 
 class Grader(nn.Module):
@@ -70,25 +86,21 @@ class Grader(nn.Module):
     def grade(self, sample: Sample) -> tuple[int, Floats]:
         """The predicted class, and the probability of each."""
         with torch.no_grad():
-            probabilities = self(Batch.of([sample])).double().softmax(dim=1).numpy()
+            probabilities = probabilities_of(self(Batch.of([sample])))
         return int(decide(probabilities, self.card.rule)[0]), probabilities[0]
 
-    def save(self, folder: Path) -> None:
-        """The card is written last and names its weights, so a kill leaves the old model or the new."""
+    def files(self, card: ModelCard) -> dict[str, bytes]:
+        """By name. The card comes last and names its weights, so a kill leaves the old model or the new."""
         weights = safetensors.torch.save(self.state_dict())
         digest = hashlib.sha256(weights).hexdigest()
         name = f"weights-{digest[:12]}.safetensors"
-        write_bytes(folder / name, weights)
         head = {
             "format_version": FORMAT_VERSION,
             "weights": name,
             "weights_sha256": digest,
             "members": len(self.members),
         }
-        write_text(folder / CARD_FILE, json.dumps(head | _CARD.dump_python(self.card, mode="json"), indent=1))
-        for old in folder.glob(f"weights-{'[0-9a-f]' * 12}.safetensors"):
-            if old.name != name:
-                old.unlink()
+        return {name: weights, CARD_FILE: json.dumps(head | _CARD.dump_python(card, mode="json"), indent=1).encode()}
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -101,7 +113,10 @@ class Grader(nn.Module):
         try:
             stored = json.loads((folder / CARD_FILE).read_bytes())
             require_known_format(folder, stored["format_version"], FORMAT_VERSION)
-            card = _CARD.validate_python(stored)
+            card = _CARD.validate_python(
+                card_from_version_1(stored, folder) if stored["format_version"] == 1 else stored
+            )
+            card = replace(card, recipe=with_paths(card.recipe, [results_folder(folder) / OWN_FOLDER]))
             weights = (folder / Path(stored["weights"]).name).read_bytes()
             if hashlib.sha256(weights).hexdigest() != stored["weights_sha256"]:
                 raise ValueError(f"{stored['weights']} has changed")

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from histograph.arrays import Floats, Integers
+from histograph.cohort.classes import Classes
+from histograph.cohort.patients import Patients
 from histograph.grading.crossvalidation import hold_out_each
 from histograph.grading.decision import decide
 from histograph.grading.fitting import Fitter
@@ -33,13 +35,13 @@ def measure_by_site(
     labels: Integers,
     predictions: Integers,
     probabilities: Floats,
-    groups: Integers,
-    ordered: bool,
+    patients: Patients,
+    classes: Classes,
 ) -> dict[str, Metrics]:
     """Slides without a prediction (-1) are left out."""
     chosen = {site: (np.array(sites) == site) & (predictions >= 0) for site in sorted(set(sites))}
     return {
-        site: measure(labels[own], predictions[own], probabilities[own], groups[own], ordered)
+        site: measure(labels[own], predictions[own], probabilities[own], patients[own], classes)
         for site, own in chosen.items()
         if own.any()
     }
@@ -47,6 +49,7 @@ def measure_by_site(
 
 def study_sites(
     fitter: Fitter,
+    patients: Patients,
     sites: Sequence[str],
     folds: Sequence[Fold],
     predictions: Integers,
@@ -54,23 +57,23 @@ def study_sites(
     seed: int,
     folder: Path,
 ) -> SiteReport:
-    labels, groups, ordered = fitter.labels, fitter.groups, fitter.classes.ordered
+    labels, groups, classes = fitter.labels, patients.groups, fitter.classes
     names, site_of = np.unique(sites, return_inverse=True)
     part_of = site_of.copy()
     for number, name in enumerate(names):
         if len(set(groups) - set(groups[site_of == number])) < 2:
-            log.warning("Site %s is not left out: fewer than two patients would remain to train on", name)
+            log.warning("Site %s is not left out: too few slides would remain to train on", name)
             part_of[site_of == number] = -1
     unseen = hold_out_each(fitter, folds_by_part(part_of, groups), seed, folder, "site")
     graded, tested = part_of >= 0, predictions >= 0
     guessed, shares = _from_site_alone(fitter, site_of, folds)
     return SiteReport(
-        measure_by_site(sites, labels, predictions, probabilities, groups, ordered),
-        measure(labels[tested], guessed[tested], shares[tested], groups[tested], ordered),
-        measure(labels[graded], unseen.predictions[graded], unseen.probabilities[graded], groups[graded], ordered)
+        measure_by_site(sites, labels, predictions, probabilities, patients, classes),
+        measure(labels[tested], guessed[tested], shares[tested], patients[tested], classes),
+        measure(labels[graded], unseen.predictions[graded], unseen.probabilities[graded], patients[graded], classes)
         if graded.any()
         else None,
-        measure_by_site(sites, labels, unseen.predictions, unseen.probabilities, groups, ordered),
+        measure_by_site(sites, labels, unseen.predictions, unseen.probabilities, patients, classes),
     )
 
 

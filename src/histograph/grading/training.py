@@ -1,11 +1,12 @@
 """Cross-validated training of a grader, from a dataset to a model and its honest figures."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from histograph.cohort.names import patient_keys
+from histograph.cohort.seen import TRAINED, Seen
 from histograph.grading.crossvalidation import HeldOut, hold_out_each
 from histograph.grading.dataset import Dataset
 from histograph.grading.decision import mean_rule
@@ -29,14 +30,20 @@ class Trained:
     sites: SiteReport | None
 
 
+def name_run(dataset: Dataset, *choices: object) -> str:
+    """The same for two trainings exactly if they give the same model."""
+    recipe = replace(dataset.recipe, weights_file=None, hardened_on=None)
+    recipe = replace(recipe, encoder=None) if recipe.weights_sha256 else recipe  # it may have moved
+    return hash_values(dataset.content_hash, asdict(recipe), choices)[:32]
+
+
 def train_grader(
-    dataset: Dataset, settings: Settings, folds: list[Fold], seed: int, by_site: bool, progress: Path
+    dataset: Dataset, settings: Settings, folds: list[Fold], seed: int, by_site: bool, run: str, progress: Path
 ) -> Trained:
     """Checkpoints go under `progress`, and are taken up again only for the same data and settings."""
     samples, labels, groups = dataset.samples, dataset.labels, dataset.groups
     settings = fitting_to(samples, settings)
-    parts = [(fold.seen.tolist(), fold.validation is not None and fold.validation.tolist()) for fold in folds]
-    folder = progress / hash_values(dataset.identity, asdict(settings), parts, seed)[:16]
+    folder = progress / run
     if folder.exists():
         log.info("Resuming an interrupted run")
 
@@ -46,28 +53,31 @@ def train_grader(
     report = None
     if by_site:
         sites = [slide.case.site or UNKNOWN_SITE for slide in dataset.slides]
-        report = study_sites(fitter, sites, folds, predictions, probabilities, seed, folder / hash_values(sites)[:16])
+        report = study_sites(
+            fitter, dataset.patients, sites, folds, predictions, probabilities, seed, folder / hash_values(sites)[:16]
+        )
 
     rule = mean_rule([fit.rule for fit in held_out.fitted])
-    card = ModelCard(dataset.classes, dataset.recipe, settings, rule, describe_training(dataset))
+    card = ModelCard(dataset.classes, dataset.recipe, settings, rule, describe_training(dataset, folds), run)
     tested = np.flatnonzero(predictions >= 0)
     safeguards = Safeguards.fit(samples, labels, groups, np.arange(len(samples)), tested, probabilities[tested])
     grader = Grader(
         card, [fit.member for fit in held_out.fitted], fit_tile_scorer(samples, labels, dataset.classes), safeguards
     )
     metrics = measure(
-        labels[tested], predictions[tested], probabilities[tested], groups[tested], dataset.classes.ordered
+        labels[tested], predictions[tested], probabilities[tested], dataset.patients[tested], dataset.classes
     )
     return Trained(grader, metrics, held_out, report)
 
 
-def describe_training(dataset: Dataset) -> TrainedOn:
+def describe_training(dataset: Dataset, folds: Sequence[Fold] = ()) -> TrainedOn:
     """With the slides that the encoder was hardened on, which can no more test this model than its own can."""
-    seen = dataset.encoder_saw
-    patients = {key for slide in dataset.slides for key in patient_keys(slide.id, slide.case.patient)}
+    slides = [slide.identity for slide in dataset.slides]
+    seen = Seen.of(TRAINED, slides)
+    folds_by_key = {key: fold.number for fold in folds for row in fold.tested for key in slides[row].content_keys}
     return TrainedOn(
-        [slide.id for slide in dataset.slides] + seen.slides,
-        sorted(patients.union(seen.patients)),
-        [fingerprint for slide in dataset.slides for fingerprint in slide.fingerprints] + seen.fingerprints,
+        [seen, *(record.hashed() for record in dataset.encoder_saw)],
+        dict(sorted(zip(seen.digests_of(list(folds_by_key)), folds_by_key.values(), strict=True))),
+        bool(dataset.patients.is_named.all()),
         *dataset.columns,
     )

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple
 from itertools import cycle
-from pathlib import Path
 from typing import get_args
 
+from histograph.outputs import OutputFolder
 from histograph.reports.charts import MARKERS, as_png, as_text, new_chart
 from histograph.reports.pages import Exhibit, Section, Table, write_page
 from histograph.reports.pictures import COLOURS
@@ -17,6 +17,8 @@ from histograph.robustness.comparison import Cell, Run
 from histograph.robustness.findings import CLEAN, WORST, WORST_PIXELS, Findings, Row
 from histograph.robustness.trials import Trial
 
+AUDIT_FILES = ("audit.csv", "worst-cases.csv", "audit.html")
+COMPARISON_FILES = ("compare.csv", "runs.csv", "compare.html")
 _SIDES = {"both": "training and test slides (the paper's case)", "train": "training slides", "test": "test slides"}
 _COLUMNS = (
     "The margin is the mean log-odds that the attacker still lacks. An attack stops once it reaches its goal, so the "
@@ -27,14 +29,16 @@ _COLUMNS = (
 _MOST_SLIDES_SHOWN = 200
 
 
-def write_audit(folder: Path, findings: Findings, exhibits: Sequence[Exhibit], notes: str) -> None:
+def write_audit(output: OutputFolder, findings: Findings, exhibits: Sequence[Exhibit], notes: str) -> None:
     rows, surfaces = findings.rows, [each for each in get_args(Surface) if each != "tiles"]
-    write_records(folder / "audit.csv", rows)
+    with output.file("audit.csv") as path:
+        write_records(path, rows)
     cases = Table(
         ["slide_id", "label", "clean", "worst", "worst_attack", *(f"cheapest_{surface}" for surface in surfaces)],
         [[*astuple(case)[:5], *map(case.cheapest.get, surfaces)] for case in findings.worst_cases],
     )
-    write_csv(folder / "worst-cases.csv", cases.header, cases.rows)
+    with output.file("worst-cases.csv") as path:
+        write_csv(path, cases.header, cases.rows)
 
     headlines = {"clean accuracy": f"{rows[0].accuracy:.0%}"}
     headlines |= {f"worst at {row.spelt_budget}": f"{row.accuracy:.0%}" for row in rows if row.attack == WORST_PIXELS}
@@ -82,14 +86,17 @@ def write_audit(folder: Path, findings: Findings, exhibits: Sequence[Exhibit], n
             tables=[Table([name.replace("_", " ") for name in cases.header], cases.rows[:_MOST_SLIDES_SHOWN])],
         ),
     ]
-    write_page(folder / "audit.html", f"Audit of {findings.model}", notes, headlines, sections)
+    with output.file("audit.html") as path:
+        write_page(path, f"Audit of {findings.model}", notes, headlines, sections)
 
 
 def write_comparison(
-    folder: Path, runs: Sequence[Run], cells: Sequence[Cell], trials: Sequence[Trial], notes: str
+    output: OutputFolder, runs: Sequence[Run], cells: Sequence[Cell], trials: Sequence[Trial], notes: str
 ) -> None:
-    write_records(folder / "compare.csv", cells)
-    write_records(folder / "runs.csv", runs)
+    with output.file("compare.csv") as path:
+        write_records(path, cells)
+    with output.file("runs.csv") as path:
+        write_records(path, runs)
     sections = [
         Section(
             f"{trial.name} at {trial.spelt_budget}",
@@ -99,7 +106,8 @@ def write_comparison(
         )
         for trial in trials
     ]
-    write_page(folder / "compare.html", "Models under attack", notes, {}, sections)
+    with output.file("compare.html") as path:
+        write_page(path, "Models under attack", notes, {}, sections)
 
 
 def _interval(row: Row) -> str:

@@ -33,7 +33,7 @@ def cards_of(answer: Answer) -> list[Card]:
     return cards
 
 
-def write_gallery(rows: Sequence[Sequence[Card]], path: Path) -> None:
+def write_gallery(rows: Sequence[Sequence[Card]], path: Path, jpeg: bool = False) -> None:
     rows = rows[:MOST_ROWS]
     height = _SIDE + 3 * _LINE + _GAP + 6
     page = Image.new("RGB", (max(map(len, rows)) * (_SIDE + _GAP) + 2 * _GAP, len(rows) * height + _GAP), PAPER)
@@ -48,10 +48,11 @@ def write_gallery(rows: Sequence[Sequence[Card]], path: Path) -> None:
                 draw.text((x + _SIDE // 2, y + _SIDE // 2), "pixels not at hand", _MUTED, font(13), anchor="mm")
             for number, line in enumerate(card.lines):
                 draw.text((x, y + _SIDE + 4 + number * _LINE), _shortened(line), _MUTED if number else INK, font(13))
-    save_picture(page, path)
+    save_picture(page, path, jpeg)
 
 
 def _shortened(text: str) -> str:
+    text = " ".join(text.split())  # a label may come from the name of a folder
     kept = min(len(text), 60)
     while font(13).getlength(shown := text if kept == len(text) else f"{text[:kept]}…") > _SIDE:
         kept -= 1

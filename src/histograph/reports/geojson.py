@@ -11,7 +11,6 @@ from histograph.features.bag import Bag
 from histograph.grading.evidence import Evidence
 from histograph.reports.grades import tile_scores
 from histograph.reports.pictures import COLOURS
-from histograph.storage import write_bytes
 
 _SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
 
@@ -38,4 +37,4 @@ def write_geojson(path: Path, bag: Bag, evidence: Evidence, classes: Classes) ->
         }
         for ring, kind, row in zip(rings, evidence.by_class.argmax(axis=1).tolist(), rows, strict=True)
     ]
-    write_bytes(path, to_json({"type": "FeatureCollection", "features": features}))
+    path.write_bytes(to_json({"type": "FeatureCollection", "features": features}))

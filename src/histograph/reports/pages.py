@@ -7,8 +7,6 @@ from pathlib import Path
 
 import jinja2
 
-from histograph.storage import write_text
-
 
 @dataclass(frozen=True)
 class Table:
@@ -40,7 +38,7 @@ class Section:
 def write_page(path: Path, title: str, lead: str, headlines: dict[str, str], sections: Sequence[Section]) -> None:
     templates = jinja2.Environment(loader=jinja2.PackageLoader("histograph.reports"), autoescape=True, trim_blocks=True)
     page = templates.get_template("report.html")
-    write_text(path, page.render(title=title, lead=lead, headlines=headlines, sections=sections, cell=spelt))
+    path.write_text(page.render(title=title, lead=lead, headlines=headlines, sections=sections, cell=spelt), "utf-8")
 
 
 def spelt(value: object) -> str:

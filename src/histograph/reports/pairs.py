@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from histograph.arrays import Floats
 from histograph.reports.gallery import Card
 from histograph.reports.pictures import look_at
-from histograph.storage import atomic_path
 
 _COLOURS = ("black", "#d55e00")
 _MOST_VALUES = 128
@@ -38,5 +37,4 @@ def write_pairs(pairs: Sequence[Pair], title: str, path: Path) -> None:
         distance = np.linalg.norm(pair.embeddings[0] - pair.embeddings[1])
         plot.set_title(f"{'Same class' if pair.alike else 'Different classes'}: distance {distance:.2f}", fontsize=10)
     grid[-1, -1].set_xlabel(f"embedding dimension (at most the last {_MOST_VALUES})")
-    with atomic_path(path) as partial:
-        figure.savefig(partial, format="png", dpi=100)
+    figure.savefig(path, format="png", dpi=100)

@@ -11,7 +11,6 @@ from histograph.errors import InputError
 from histograph.features.source import Source
 from histograph.slides.isolated import IsolatedSlide
 from histograph.slides.slide import Box, Slide
-from histograph.storage import atomic_path
 
 INK, PAPER = (32, 33, 36), (255, 255, 255)
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777")
@@ -54,6 +53,5 @@ def font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
 
 
-def save_picture(image: Image.Image, path: Path) -> None:
-    with atomic_path(path) as partial:
-        image.save(partial, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG", quality=88, compress_level=1)
+def save_picture(image: Image.Image, path: Path, jpeg: bool = False) -> None:
+    image.save(path, "JPEG" if jpeg else "PNG", quality=88, compress_level=1)

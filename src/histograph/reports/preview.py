@@ -22,4 +22,4 @@ def write_preview(tiling: Tiling, path: Path) -> None:
     side, draw = tiling.tile_level0_px * scale, ImageDraw.Draw(picture)
     for x, y in ((tiling.coords - (bounds.x, bounds.y)) * scale).tolist():
         draw.rectangle((x, y, x + side, y + side), outline=_TILE_OUTLINE)
-    save_picture(picture, path)
+    save_picture(picture, path, jpeg=True)

@@ -10,14 +10,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from histograph.storage import atomic_path, write_bytes
-
 _FORMULA_START = tuple("=+-@\t\r")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(_cell, header))
         writer.writerows(map(_cell, row) for row in rows)
@@ -30,7 +28,7 @@ def write_records(path: Path, records: Sequence[Any], until: str | None = None) 
 
 
 def write_json(path: Path, content: object) -> None:
-    write_bytes(path, to_json(content, indent=1))
+    path.write_bytes(to_json(content, indent=1))
 
 
 def _cell(value: object) -> object:

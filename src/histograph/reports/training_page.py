@@ -26,11 +26,12 @@ def write_training_page(model: Path, path: Path) -> None:
         (title, metrics[name], "{:.2f} to {:.2f}".format(*intervals[name]) if intervals[name] else "")
         for name, title in _FIGURES.items()
     ]
+    over = metrics.get("intervals_over") or ("patients" if metrics["split"].get("by") == "patient" else "slides")
     confusion = [[name, *row] for name, row in zip(names, metrics["confusion"], strict=True)]
     sections = [
         Section(
             "Figures",
-            "Intervals are 95%, from resampling patients.",
+            " ".join([f"Intervals are 95%, over {over}.", *metrics.get("notes", ())]),
             tables=[Table(["", "value", "interval"], figures)],
         ),
         Section(
@@ -38,7 +39,8 @@ def write_training_page(model: Path, path: Path) -> None:
         ),
         Section("Curves and calibration", exhibits=[_losses(curves), *_calibration(metrics)]),
     ]
-    lead = f"{metrics['slides']} slides of {metrics['patients']} patients; {metrics['split']['method']}."
+    whose = f" of {metrics['patients']} patients" if over == "patients" else ""
+    lead = f"{metrics['slides']} slides{whose}; {metrics['split']['method']}."
     headlines = {title: f"{value:.2f}" for title, value, _ in figures if value is not None}
     write_page(path, f"Training of {model.resolve().name}", lead, headlines, sections)
 

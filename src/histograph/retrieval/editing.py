@@ -14,6 +14,7 @@ from histograph.progress import log
 from histograph.retrieval.items import LEVELS, Items, annotate, is_image, items_of
 from histograph.retrieval.levels import Level, index_file
 from histograph.retrieval.methods import DEFAULT
+from histograph.retrieval.patients import ArchivePatients
 from histograph.retrieval.store import Entry, Store, StoredCase, open_store
 from histograph.slides.outlines import read_outlines
 from histograph.storage import exclusive_folder, hash_file
@@ -29,13 +30,21 @@ class Editor:
     def add(self, bag: Bag, case: Case, annotations: Path | None = None) -> str:
         """Returns "added" or, for a file that is there already, what `revise` does."""
         if self.store.recipe is None:
-            self.store.set_recipe(bag.recipe)
+            self.store.set_recipe(replace(bag.recipe, hardened_on=None))
         bag.recipe.require(self.store.recipe or bag.recipe, str(bag.source.path if bag.source else bag.path))
         fingerprint = bag.fingerprint
         if known := self.find(bag.id, bag.path, fingerprint, bag.source):
             return self.revise(known, bag.id, case, annotations)
         entry = Entry(
-            bag.id, case.label, case.patient, case.other_columns, is_image(bag), fingerprint, bag.source, bag.bounds
+            bag.id,
+            case.label,
+            case.patient,
+            case.other_columns,
+            is_image(bag),
+            fingerprint,
+            bag.source,
+            bag.bounds,
+            duplicates=tuple(case.duplicates),
         )
         self._insert(entry, items_of(bag), annotations)
         return "added"
@@ -67,8 +76,9 @@ class Editor:
             label=case.label if case.label and (case.row or not old.label) else old.label,
             patient=case.patient if patient_is_given else old.patient or case.patient,
             metadata=old.metadata | case.other_columns if case.row else case.other_columns | old.metadata,
+            duplicates=tuple(sorted({*old.duplicates, *case.duplicates})),
         )
-        if path and old.source and not Path(old.source.path).exists():
+        if path and old.source and not old.source.is_still_there():
             entry = replace(entry, source=replace(old.source, path=str(path.absolute())))
         if entry == old and (annotations is None or hash_file(annotations) == old.annotations_sha256):
             return "unchanged"
@@ -110,6 +120,7 @@ class Editor:
         added = range(self._first_new, store.last_item() + 1)
         if not (added or self._removed or self._refit):
             return
+        patients = ArchivePatients.find(store)
         for name in reversed(LEVELS):
             count, level = store.count_items(name), Level.load(store, name)
             if not count:
@@ -118,11 +129,12 @@ class Editor:
                 from histograph.retrieval.level_fitting import fit_level  # which alone needs PyTorch
 
                 log.info("Fitting the search over %d %ss", count, name)
-                fit_level(store, name, store.setting("method") or DEFAULT)
+                fit_level(store, name, store.setting("method") or DEFAULT, patients)
             else:
                 level.update(added, self._removed)
                 if count >= 2 * level.card.fitted_on and name != "tile":
                     log.warning("The archive has doubled since it was fitted; `index refit` may improve its hits")
+        patients.save(store)
 
 
 @contextmanager
@@ -133,5 +145,6 @@ def edit_archive(folder: Path) -> Iterator[Editor]:
             yield editor
             editor.finish()
             current = {index_file(folder, level, revision) for level, revision in store.revisions().items()}
-        for outdated in set(folder.glob("index-*-*.faiss")) - current:
+        written = {file for level in LEVELS for file in folder.glob(index_file(folder, level, "[0-9a-f]" * 32).name)}
+        for outdated in written - current:
             outdated.unlink()

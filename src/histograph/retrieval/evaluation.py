@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from histograph.arrays import Integers
+from histograph.cohort.intervals import share_interval
+from histograph.cohort.patients import Patients
 from histograph.cohort.splits import assign_folds
 from histograph.errors import UsageError
 from histograph.options import Split, require_choice
@@ -14,7 +16,7 @@ from histograph.retrieval.collection import Collection
 from histograph.retrieval.embedding import Embedding
 from histograph.retrieval.fitting import Examples, fit_embedding
 from histograph.retrieval.methods import WITHOUT_LABELS, find_method
-from histograph.retrieval.metrics import average_precision, interval, majority_vote
+from histograph.retrieval.metrics import average_precision, majority_vote
 from histograph.retrieval.selection import FEWEST_PATIENTS, choose_method, hits_in, label_numbers
 
 
@@ -38,9 +40,10 @@ class SearchProtocol:
     def parts(self) -> int:
         return self.folds or 10
 
-    def __str__(self) -> str:
+    def describe(self, patients: Patients) -> str:
         layout = f"{self.folds} folds" if self.folds else "70/10/20"
-        by = "by patient" if self.split == "patient" else "by image (a patient can be on both sides)"
+        by = "by patient" if patients.is_named.any() else "by image (no patient ids), duplicates together"
+        by = by if self.split == "patient" else "by image (a patient can be on both sides)"
         return f"{layout} {by}" + (", transductive (queries are seen in training)" if self.transductive else "")
 
 
@@ -57,7 +60,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Result:
-    """One row of the table. Intervals are 95%, over patients."""
+    """One row of the table. Intervals are 95%."""
 
     encoder: str
     method: str
@@ -74,6 +77,7 @@ class Result:
     """mAP on the column `subtype`, which no method is shown."""
     chosen: str
     protocol: str
+    intervals_over: str
 
 
 def scorable(collections: list[Collection], protocol: SearchProtocol) -> list[Collection]:
@@ -84,7 +88,8 @@ def scorable(collections: list[Collection], protocol: SearchProtocol) -> list[Co
         if units >= max(protocol.parts, FEWEST_PATIENTS) and each.labels.max() > 0:
             kept.append(each)
         else:
-            problem = f"{units} {protocol.split}s in {each.labels.max() + 1} classes are too few for {protocol}"
+            counted = each.patients if protocol.split == "patient" else f"{units} images"
+            problem = f"{counted} in {each.labels.max() + 1} classes are too few for {protocol.describe(each.patients)}"
             log.warning("Magnification %s is not scored: %s", each.magnification, problem)
     if not kept:
         raise UsageError(f"{problem}. Add images of at least two classes, or lower --folds.")
@@ -96,6 +101,8 @@ def score(collection: Collection, outcome: Outcome, method: str, protocol: Searc
     precisions, votes = (metric(labels[queries], labels[hits]) for metric in (average_precision, majority_vote))
     subtypes = label_numbers([each.column("subtype") for each in collection.specimens])
     groups = collection.examples.groups[queries]
+    map_low, map_high = share_interval(precisions, groups) or (None, None)
+    mmv_low, mmv_high = share_interval(votes, groups) or (None, None)
     return Result(
         collection.encoder,
         method,
@@ -103,12 +110,15 @@ def score(collection: Collection, outcome: Outcome, method: str, protocol: Searc
         hits.shape[1],
         len(queries),
         float(precisions.mean()),
-        *interval(precisions, groups),
+        map_low,
+        map_high,
         float(votes.mean()),
-        *interval(votes, groups),
+        mmv_low,
+        mmv_high,
         float(average_precision(subtypes[queries], subtypes[hits]).mean()) if subtypes.min() >= 0 else None,
         ", ".join(name for name, _ in Counter(outcome.chosen).most_common()),
-        str(protocol),
+        protocol.describe(collection.patients),
+        collection.patients[queries].unit,
     )
 
 
@@ -132,7 +142,7 @@ def mean_result(results: list[Result]) -> Result:
 def run_protocol(examples: Examples, name: str, protocol: SearchProtocol) -> Outcome:
     queries, hits, chosen, embeddings = [], [], [], []
     splits = _splits(examples, protocol)
-    k = min(protocol.k, *(len(seen) for seen, _, _ in splits))
+    k = min(protocol.k, *(len(set(examples.hit_groups[seen])) for seen, _, _ in splits))
     for seen, validation, tested in splits:
         known = np.concatenate([seen, validation])
         given = None if protocol.folds else np.arange(len(seen), len(known))

@@ -34,6 +34,8 @@ class Examples:
     """Differences between tiles of one image, (rows, width)."""
     variation_rows: Integers
     """The example that each difference comes from."""
+    hit_groups: Integers
+    """Examples that share a number give a search one hit at most."""
 
     def take(self, rows: Integers) -> "Examples":
         new_row = np.full(len(self.labels), -1)
@@ -46,6 +48,7 @@ class Examples:
             self.groups[rows],
             self.variation[torch.from_numpy(owners >= 0)],
             owners[owners >= 0],
+            self.hit_groups[rows],
         )
 
 

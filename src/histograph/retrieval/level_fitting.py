@@ -3,8 +3,6 @@
 import numpy as np
 import torch
 
-from histograph.cohort.names import patient_keys
-from histograph.cohort.splits import group_by_shared_keys
 from histograph.regression.whitening import tile_variation
 from histograph.retrieval.embedding import Embedding
 from histograph.retrieval.fitting import Examples, fit_embedding
@@ -12,6 +10,7 @@ from histograph.retrieval.index import VectorIndex
 from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.levels import Level, LevelCard
 from histograph.retrieval.methods import DEFAULT, WITHOUT_LABELS, find_method
+from histograph.retrieval.patients import ArchivePatients, hit_groups
 from histograph.retrieval.selection import FEWEST_PATIENTS, FEWEST_TO_FIT, choose_method
 from histograph.retrieval.store import Store
 
@@ -22,10 +21,10 @@ _NOVELTY_QUERIES = 512
 _NOVELTY_PERCENTILE = 99
 
 
-def fit_level(store: Store, name: ItemLevel, method: str) -> None:
+def fit_level(store: Store, name: ItemLevel, method: str, patients: ArchivePatients) -> None:
     """Choose and train a level's embedding, and index every item."""
     numbers = store.item_numbers(name)
-    examples = _examples(store, name, numbers)
+    examples = _examples(store, name, numbers, patients)
     # Tiles should match by what they show, which is the very variation that whitening removes.
     asked, fallback = (DEFAULT, "standardised") if name == "tile" else (method, WITHOUT_LABELS)
     choice = choose_method(examples, asked, fallback)
@@ -42,14 +41,12 @@ def fit_level(store: Store, name: ItemLevel, method: str) -> None:
     Level(store, name, card, embedding, "").commit(VectorIndex.build(store, embedding, numbers))
 
 
-def _examples(store: Store, level: ItemLevel, numbers: list[int]) -> Examples:
+def _examples(store: Store, level: ItemLevel, numbers: list[int], patients: ArchivePatients) -> Examples:
     rng = np.random.default_rng(0)
     labelled = rng.permutation(store.item_numbers(level, labelled=True))[: _MOST_EXAMPLES // 2].astype(np.int64)
     others = rng.permutation(np.setdiff1d(numbers, labelled))[: _MOST_EXAMPLES - len(labelled)]
     items = store.items(np.union1d(labelled, others).tolist())
     cases = {number: store.case(number) for number in sorted({item.case_number for item in items})}
-    patients = group_by_shared_keys([patient_keys(case.entry.id, case.entry.patient) for case in cases.values()])
-    group_of = dict(zip(cases, patients.tolist(), strict=True))
     descriptors = store.descriptors(items)
     row_of = {item.case_number: row for row, item in enumerate(items)}
     variation, varied = [torch.zeros(0, descriptors.shape[2])], []
@@ -60,8 +57,11 @@ def _examples(store: Store, level: ItemLevel, numbers: list[int]) -> Examples:
             run = store.descriptors(store.items(tiles[start : start + _TILES_A_CASE]))
             variation.append(tile_variation([torch.from_numpy(run[:, 0])], 1, run.shape[2]))
             varied += [row_of[number]] * len(variation[-1])
-    groups = np.array([group_of[item.case_number] for item in items])
-    return Examples(descriptors, [item.label for item in items], groups, torch.cat(variation), np.array(varied, int))
+    owners = [item.case_number for item in items]
+    groups = np.array([patients.of_case(number)[0] for number in owners])
+    one_hit = hit_groups(groups, np.array(owners), np.array([cases[number].entry.is_image for number in owners]))
+    labels = [item.label for item in items]
+    return Examples(descriptors, labels, groups, torch.cat(variation), np.array(varied, int), one_hit)
 
 
 def _usual_unlikeness(embedding: Embedding, examples: Examples) -> float | None:

@@ -13,6 +13,7 @@ from histograph.retrieval.embedding import Embedding
 from histograph.retrieval.index import VectorIndex
 from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.methods import Choice, Method
+from histograph.retrieval.patients import ArchivePatients
 from histograph.retrieval.store import Store
 
 
@@ -61,6 +62,11 @@ class Level:
             with suppress(OSError):  # a read-only archive is still searchable
                 index.save(self._index_file)
         return index
+
+    @cached_property
+    def patients(self) -> ArchivePatients:
+        """Any change to the archive gives each level a new revision, so these are current for as long as it is."""
+        return ArchivePatients.load(self._store)
 
     @property
     def _index_file(self) -> Path:

@@ -2,20 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from histograph.arrays import Floats, Mask
 from histograph.cohort.classes import class_key
-from histograph.cohort.names import patient_keys
 from histograph.cohort.tables import column_key
 from histograph.errors import InputError, UsageError
 from histograph.features.source import Source
 from histograph.retrieval.embedding import Embedding
 from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.levels import Level
+from histograph.retrieval.patients import ArchivePatients
+from histograph.retrieval.queries import OwnCases, Query, find_own_cases
 from histograph.retrieval.store import Entry, Store, StoredCase, StoredItem
 from histograph.slides.slide import Box
 
@@ -51,18 +52,8 @@ class Answer:
     """False if even the first hit is unlike the query. None if the archive is too small to tell."""
     box: Box | None = None
     source: Source | None = None
-
-
-@dataclass(frozen=True)
-class Query:
-    name: str
-    descriptor: Floats
-    patient: str | None = None
-    fingerprint: str | None = None
-    """Its own file is left out if it is archived, and so is that file's patient."""
-    box: Box | None = None
-    source: Source | None = None
-    include_own: bool = False
+    likely_duplicates: list[str] = field(default_factory=list)
+    """The cases that were left out because they look like duplicates of the query."""
 
 
 class Searcher:
@@ -79,6 +70,7 @@ class Searcher:
             raise InputError(store.folder, "the archive is empty", "Fill it with `index add`")
         self.recipe = store.recipe
         self._loaded: dict[ItemLevel, tuple[Level, Mask | None]] = {}
+        self._own: tuple[object, OwnCases] | None = None
         self._kept = {} if kept is None else kept
 
     def level_for(self, wanted: ItemLevel, exactly: bool) -> ItemLevel:
@@ -91,20 +83,20 @@ class Searcher:
         """The `k` nearest items, each from another case. A patient's slides count as one case."""
         k, (level, allowed) = self.k, self._level(name)
         vector = level.embedding.embed(query.descriptor[None])[0]
-        allowed = allowed if query.include_own else self._without(allowed, self._own_cases(query))
-        found: dict[object, tuple[StoredItem, StoredCase]] = {}
+        own, alike = OwnCases([], []) if query.include_own else self._own_cases(query, level.patients)
+        allowed = self._without(allowed, own)
+        found: dict[tuple[int, ...], tuple[StoredItem, StoredCase]] = {}
         while len(found) < k:
             numbers = level.index.search(vector, 2 * k, allowed).tolist()
             for item in self.store.items(numbers):
                 if len(found) < k:
                     case = self.store.case(item.case_number)
-                    patient = None if case.entry.is_image else case.entry.patient
-                    found.setdefault(patient.casefold() if patient else case.number, (item, case))
+                    as_one = [case.number] if case.entry.is_image else level.patients.of_case(case.number)
+                    found.setdefault(tuple(as_one), (item, case))
             if len(numbers) < 2 * k or len(found) == k:
                 break
-            taken = [self.store.cases_of(key) if isinstance(key, str) else [case] for key, (_, case) in found.items()]
-            allowed = self._without(allowed, (case for cases in taken for case in cases))
-        return self._answer(query, level, vector, list(found.values()))
+            allowed = self._without(allowed, (self.store.case(number) for as_one in found for number in as_one))
+        return replace(self._answer(query, level, vector, list(found.values())), likely_duplicates=alike)
 
     def embedding(self, name: ItemLevel) -> Embedding:
         return self._level(name)[0].embedding
@@ -112,7 +104,7 @@ class Searcher:
     def surroundings(self, query: Query, name: ItemLevel) -> tuple[Embedding, Floats, list[str]]:
         """The level's embedding, and the vectors and labels of what the query may find: the nearest, and a sample."""
         level, allowed = self._level(name)
-        allowed = self._without(allowed, self._own_cases(query))
+        allowed = self._without(allowed, self._own_cases(query, level.patients).cases)
         numbers = np.random.default_rng(0).permutation(self.store.item_numbers(name))
         nearest = level.index.search(level.embedding.embed(query.descriptor[None])[0], MOST_HITS, allowed)
         sample = (numbers if allowed is None else numbers[allowed[numbers]])[:MOST_HITS]
@@ -143,19 +135,18 @@ class Searcher:
             if (level := self._kept.get(name)) is None or level.revision != self.store.revisions()[name]:
                 level = Level.load(self.store, name)
                 assert level is not None
-                level.index  # noqa: B018  loaded now, while its store is open
+                level.index, level.patients  # noqa: B018  loaded now, while its store is open
                 self._kept[name] = level
             self._loaded[name] = level, self._filter(name) if self.where else None
         return self._loaded[name]
 
-    def _own_cases(self, query: Query) -> list[StoredCase]:
-        itself = self.store.case_with(query.fingerprint) if query.fingerprint else None
-        cases = [itself] if itself else []
-        keys = patient_keys(query.name, query.patient)
-        for _ in range(2):  # a case found by one name of its patient gives away the other
-            keys += [key for case in cases for key in patient_keys(case.entry.id, case.entry.patient)]
-            cases += [case for key in set(keys) for case in self.store.cases_of(key)]
-        return cases
+    def _own_cases(self, query: Query, patients: ArchivePatients) -> OwnCases:
+        """The last are kept, since a slide's tiles and an attack's steps ask for the same."""
+        asked = query.identity, query.whole is None
+        if self._own is None or self._own[0] != asked:
+            level = self._level(query.whole[0])[0] if query.whole and query.whole[0] in self.levels else None
+            self._own = asked, find_own_cases(self.store, patients, query, level)
+        return self._own[1]
 
     def _without(self, allowed: Mask | None, cases: Iterable[StoredCase]) -> Mask | None:
         ranges = [case.items for case in cases]

@@ -56,7 +56,9 @@ def choose_method(
 
 def hits_in(embedding: Embedding, archived: Examples, queries: Floats, k: int) -> Integers:
     """Rows of `archived` for each query. A query's label is never used."""
-    return rank(embedding.embed(queries), embedding.embed(archived.descriptors, archived.labels), k)
+    return rank(
+        embedding.embed(queries), embedding.embed(archived.descriptors, archived.labels), k, archived.hit_groups
+    )
 
 
 def _validate(

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from histograph.arrays import Floats
-from histograph.cohort.names import patient_keys
+from histograph.cohort.patients import Identity
 from histograph.errors import InputError, require_known_format
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
@@ -25,6 +25,7 @@ from histograph.storage import not_written
 FORMAT_VERSION = 1
 RECORD_FILE = "archive.sqlite"
 
+_TABLES = {"settings", "cases", "items", "levels"}
 _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     """CREATE TABLE cases (
@@ -56,6 +57,12 @@ class Entry:
     source: Source | None = None
     bounds: Box | None = None
     annotations_sha256: str | None = None
+    duplicates: tuple[str, ...] = ()
+    """The ids that the user listed as of the same tissue."""
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.id, self.patient, [self.fingerprint], self.duplicates)
 
 
 @dataclass(frozen=True)
@@ -123,7 +130,7 @@ class Store:
     def insert(self, entry: Entry, parts: Sequence[Items]) -> None:
         first = self.last_item() + 1
         last = first + sum(len(part.descriptors) for part in parts) - 1
-        patients = [*patient_keys(entry.id, entry.patient), None, None][:2]
+        patients = [*entry.identity.patient_names, None, None][:2]
         keys = (entry.id.casefold(), *patients, entry.fingerprint)
         description = _ENTRY.dump_json(entry).decode()
         number = self._sql(
@@ -146,6 +153,12 @@ class Store:
         query = "SELECT number FROM items WHERE level = ? AND number >= ? AND number < ?"
         query += " AND label IS NOT NULL" * labelled + " ORDER BY number"
         return [number for (number,) in self._sql(query, (level, start, stop))]
+
+    def whole_case_items(self) -> list[int]:
+        """The item that stands for all of each slide or image, in the order of the cases."""
+        query = """SELECT number FROM items WHERE level = 'slide' OR (level = 'region' AND case_number NOT IN
+            (SELECT case_number FROM items WHERE level = 'slide')) ORDER BY case_number"""
+        return [number for (number,) in self._sql(query)]
 
     def count_items(self, level: ItemLevel) -> int:
         return self._sql("SELECT count(*) FROM items WHERE level = ?", (level,)).fetchone()[0]
@@ -204,6 +217,9 @@ def open_store(folder: Path, write: bool = False) -> Iterator[Store]:
         with closing(
             sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", 30, isolation_level=None, uri=True)
         ) as connection:
+            tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+            if tables and not tables >= _TABLES:
+                raise InputError(path, "is a database that Histograph did not write", "Give another folder")
             if write:
                 for pragma in (
                     "page_size = 16384",

@@ -10,7 +10,8 @@ import numpy as np
 
 from histograph.arrays import Integers
 from histograph.cohort.classes import Classes
-from histograph.grading.metrics import NO_GRADE, grade_name, measure
+from histograph.cohort.intervals import share_interval
+from histograph.grading.metrics import NO_GRADE, accuracy_and_kappa, grade_name
 from histograph.robustness.attacks.table import EPSILON
 from histograph.robustness.auditing import is_unbounded
 from histograph.robustness.judge import Outcome
@@ -214,9 +215,8 @@ class Findings:
     def _row(self, name: str, trial: Trial | None, verdicts: list[Verdict]) -> Row:
         labels, benign = self.labels, self.classes.benign_indices
         predicted = np.array([verdict.predicted for verdict in verdicts])
-        probabilities = np.array([verdict.probabilities for verdict in verdicts])
-        metrics = measure(labels, predicted, probabilities, self.groups, self.classes.ordered)
-        low, high = metrics.intervals["accuracy"] or (None, None)
+        accuracy, kappa = accuracy_and_kappa(labels, predicted, len(self.classes.names), self.classes.ordered)
+        low, high = share_interval((predicted == labels) * 1.0, self.groups) or (None, None)
         reviews = [(y, v.predicted, v.review) for y, v in zip(labels.tolist(), verdicts, strict=True) if v.review]
         is_cancer = ~np.isin(labels, benign)
         return Row(
@@ -224,8 +224,8 @@ class Findings:
             name,
             0.0 if name == CLEAN else trial.budget if trial else None,
             float(name != CLEAN),
-            metrics.accuracy,
-            metrics.kappa,
+            accuracy,
+            kappa,
             len(labels),
             low,
             high,

@@ -23,26 +23,27 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class Retrainer:
-    """Each seed tests on another fifth of the patients, and trains one member on the rest."""
+    """Each seed tests on another part of the patients, and trains one member on the rest."""
 
     dataset: Dataset
     folder: Path
     """Finished and half-finished members are kept here."""
+    folds: int = FOLDS
 
     @cached_property
     def fold_of(self) -> Integers:
-        groups = self.dataset.groups
-        if len(set(groups)) < FOLDS:
-            raise UsageError(f"{len(set(groups))} patients are too few to hold out one in {FOLDS}. Add slides.")
-        return assign_folds(self.dataset.labels, groups, FOLDS, 0)
+        if (patients := self.dataset.patients).count < self.folds:
+            remedy = "Add slides, or lower --seeds" if self.folds > FOLDS else "Add slides"
+            raise UsageError(f"{patients} are too few to hold out one in {self.folds}. {remedy}.")
+        return assign_folds(self.dataset.labels, patients.groups, self.folds, 0)
 
-    @cached_property
+    @property
     def identity(self) -> str:
-        return self.dataset.identity
+        return hash_values(self.dataset.content_hash, self.folds)
 
     def split(self, seed: int) -> tuple[Integers, Integers]:
         """The slides trained on, and those tested."""
-        is_tested = self.fold_of == seed % FOLDS
+        is_tested = self.fold_of == seed % self.folds
         return np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
 
     def spread(self, seed: int) -> Spread:

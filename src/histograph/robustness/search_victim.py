@@ -11,7 +11,8 @@ from histograph.errors import InputError
 from histograph.grading.batch import Sample
 from histograph.grading.metrics import NO_GRADE
 from histograph.retrieval.items import ItemLevel
-from histograph.retrieval.searching import Query, Searcher
+from histograph.retrieval.queries import Query
+from histograph.retrieval.searching import Searcher
 from histograph.robustness.victims import Goal, Verdict
 
 _SHARPNESS = 20.0  # of the soft nearest neighbour, in units of the mean squared distance

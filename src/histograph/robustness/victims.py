@@ -10,7 +10,7 @@ from torch import Tensor
 from histograph.cohort.classes import Classes
 from histograph.errors import UsageError
 from histograph.grading.batch import Batch, Sample
-from histograph.grading.decision import GradeRule, decide
+from histograph.grading.decision import GradeRule, decide, probabilities_of
 from histograph.grading.grader import Grader
 from histograph.grading.member import Member
 from histograph.grading.metrics import furthest_grade
@@ -117,7 +117,7 @@ class GraderVictim:
 
     def assess(self, sample: Sample, goal: Goal | None) -> tuple[Tensor, Verdict]:
         logits, safeguards = self.model(Batch.of([sample])), self.safeguards
-        probabilities = logits.detach().double().softmax(dim=1).numpy()
+        probabilities = probabilities_of(logits)
         predicted = int(decide(probabilities, self.rule)[0])
         review = None if safeguards is None else safeguards.review(sample, predicted, probabilities[0])
         verdict = Verdict(predicted, probabilities[0].tolist(), review=review)

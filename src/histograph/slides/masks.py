@@ -8,6 +8,7 @@ from PIL import Image
 
 from histograph.arrays import Mask
 from histograph.errors import InputError
+from histograph.options import StrPath
 from histograph.parallel.guard import guarded
 from histograph.slides.image_slide import open_image
 from histograph.slides.outlines import OUTLINE_SUFFIXES, fill_outlines, read_outlines
@@ -29,6 +30,15 @@ def find_mask(masks: Path, slide_id: str) -> Path:
             f"Add {slide_id}.geojson or {slide_id}_mask.png, or run this slide without --mask",
         )
     return found
+
+
+def mask_files(masks: StrPath | None) -> list[Path]:
+    """All that `find_mask` might give."""
+    if masks is None:
+        return []
+    return (
+        [file for file in Path(masks).iterdir() if file.suffix in _SUFFIXES] if Path(masks).is_dir() else [Path(masks)]
+    )
 
 
 def read_mask(path: Path, slide: Slide, shape: tuple[int, int]) -> Mask:

@@ -14,6 +14,7 @@ from histograph.errors import InputError
 from histograph.slides.slide import Box
 
 OUTLINE_SUFFIXES = (".geojson", ".json")
+_FURTHEST_PX = 1e8
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,16 @@ def read_outlines(path: Path) -> list[Outline]:
         outlines = list(_outlines(json.loads(path.read_bytes()), None))
         if not outlines:
             raise ValueError("no polygon")
-    except (OSError, ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        IndexError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise InputError(path, f"cannot be read as outlines ({error!r})", "Give GeoJSON with polygons") from error
     return outlines
 
@@ -55,11 +65,13 @@ def _outlines(node: Any, label: str | None) -> Iterator[Outline]:
     elif isinstance(node, dict) and node.get("type") in ("Polygon", "MultiPolygon"):
         for polygon in [node["coordinates"]] if node["type"] == "Polygon" else node["coordinates"]:
             rings = [np.array(ring, float)[:, :2] for ring in polygon]
-            if not all(len(ring) >= 3 and np.isfinite(ring).all() for ring in rings) or not rings:
-                raise ValueError("a polygon has fewer than three points")
+            if not all(len(ring) >= 3 and (np.abs(ring) < _FURTHEST_PX).all() for ring in rings) or not rings:
+                raise ValueError("a polygon has fewer than three points, or one that is no place on a slide")
             yield Outline(rings, label)
     elif isinstance(node, dict):
         named = (node.get("properties") or {}).get("classification")
         if isinstance(named, dict):
             named = named.get("name") or ": ".join(named.get("names", ()))
-        yield from _outlines([node.get(key) for key in ("features", "geometry", "geometries")], named or label)
+        yield from _outlines(
+            [node.get(key) for key in ("features", "geometry", "geometries")], str(named) if named else label
+        )

@@ -9,7 +9,6 @@ from typing import Literal
 
 from fastapi import HTTPException
 
-from histograph.discovery import generated_folder
 from histograph.robustness.attacks.table import EPSILON
 from histograph.robustness.trials import Trial
 from histograph.slides.comparing import AttackedView
@@ -67,9 +66,8 @@ class AttackDesk:
     def _attack(self, run: Run, tiles: int | None) -> None:
         follower, path, trial = self._grading.follower, self._shelf.checked(run.item.path), run.trial
         with suppress(FileNotFoundError):  # a graded slide need not be encoded again
-            shutil.copy(
-                self._grading.features / f"{run.item.id}.h5", generated_folder(run.folder / "features", shared=True)
-            )
+            (features := run.folder / "features").mkdir(parents=True)
+            shutil.copy(self._grading.features_of(run.item), features)
         found = attack(
             follower.home,
             path,
@@ -82,6 +80,7 @@ class AttackDesk:
             mask=follower.mask,
             weights=follower.weights,
             runtime=follower.runtime,
+            encoder=follower.declared.encoder,
         )
         if found.failures:
             raise found.failures[0].as_error()

@@ -43,6 +43,7 @@ def serve(
     slide_mpp: float | None = None,
     mask: StrPath | None = None,
     weights: StrPath | None = None,
+    encoder: str | None = None,
     runtime: RuntimeName = "auto",
 ) -> None:
     """Print the viewer's link on standard error, and serve it on this machine alone until interrupted.
@@ -53,6 +54,8 @@ def serve(
         archive: An archive, to search.
         port: By default 8765, or any free one if that is taken.
         out: Where features and grades are kept. Give the `out` of `predict` to use its features. By default a cache.
+
+        encoder: Where the model's local encoder is now, if it has moved.
 
     The remaining options are those of `predict`.
     """
@@ -127,6 +130,7 @@ def _open_viewer(
     held: ExitStack,
 ) -> Viewer:
     grader, grading, attacks, search = Grader.load(Path(model)) if model else None, None, None, None
+    declared = Declaration(pixel_options.pop("encoder", None))
     follower = RecipeFollower(Recipe(0), folder, Declaration(), **pixel_options)
     tiler: Tiler = follower.tiler
     held.enter_context(exclusive_folder(folder))
@@ -137,7 +141,7 @@ def _open_viewer(
                 replace(follower, recipe=Searcher(store, 1).recipe, home=Path(archive), settled={}), scratch
             )
     if grader and model:
-        follower = replace(follower, recipe=grader.card.recipe, home=Path(model), settled={})
+        follower = replace(follower, recipe=grader.card.recipe, home=Path(model), declared=declared, settled={})
         grading, tiler = GradingDesk(grader, follower, shelf, folder), follower.tiler
         attacks = AttackDesk(grading, shelf, scratch)
         for ending in (grading.worker.wait, attacks.worker.wait, grading.worker.interrupt, attacks.worker.interrupt):

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from histograph.cohort.diagnoses import find_diagnoses
+from histograph.cohort.known_duplicates import with_known_duplicates
 from histograph.cohort.labels import read_labels
+from histograph.cohort.patients import group_patients
 from histograph.discovery import is_feature_file, slide_id
 from histograph.errors import Failure, InputError, UsageError, name_a_few
 from histograph.features.bag import Bag
-from histograph.features.calibration import copy_calibration
+from histograph.features.calibration import find_calibration, keep_calibration
 from histograph.features.recipe import Declaration, Recipe, shared_recipe
 from histograph.features.source import Source
 from histograph.options import Inputs, Precision, RuntimeName, StrPath
@@ -23,10 +25,11 @@ from histograph.retrieval.methods import DEFAULT, Choice, find_method
 from histograph.retrieval.store import StoredCase, open_store
 from histograph.slides.masks import find_mask
 from histograph.slides.outlines import OUTLINE_SUFFIXES
+from histograph.storage import OWN_FOLDER
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import RecipeFollower, planned_recipe
 
-_INCOMING = ".incoming"
+_INCOMING = f"{OWN_FOLDER}/incoming"
 
 
 @dataclass
@@ -67,6 +70,7 @@ def index_add(
     labels: Inputs | None = None,
     label_column: str | None = None,
     patient_column: str | None = None,
+    duplicates: StrPath | None = None,
     annotations: StrPath | None = None,
     method: str | None = None,
     encoder: str | None = None,
@@ -90,6 +94,7 @@ def index_add(
         archive: The archive's folder.
         inputs: Slides, plain images, feature files, or folders of them.
         labels: A table whose other columns become metadata. Without one, class folders or BreakHis names tell.
+        duplicates: A table of pairs of slides that are of the same tissue. Each pair counts as one patient.
         annotations: QuPath GeoJSON, or a folder of `<id>.geojson`, whose classes label tiles and regions.
         method: Refit with this method, rather than with the one that validates best.
         encoder: For slides, the encoder to use; for feature files that record none, the one that was used.
@@ -119,15 +124,16 @@ def index_add(
             precision=precision,
             binding=bool(stored),
         )
-        known_labels = {case.entry.label for case in editor.store.cases()} - {""} if table is None else ()
-        cases = find_diagnoses(files, table, known_labels)
+        archived = [case.entry for case in editor.store.cases()] if table is None or duplicates else []
+        cases = find_diagnoses(files, table, {entry.label for entry in archived} - {""} if table is None else ())
+        cases = with_known_duplicates(cases, duplicates, [entry.id for entry in archived])
 
         recipes = {}
 
         def add(bag: Bag) -> None:
             recipes[str(files[bag.id])] = bag.recipe
             if (calibration := bag.recipe.calibration) and editor.store.recipe is None:
-                copy_calibration(calibration, [bag.path.parent], folder)
+                keep_calibration(find_calibration(calibration, [bag.path.parent]), folder)
             getattr(result, editor.add(bag, cases[bag.id], outlines.get(bag.id))).append(bag.id)
 
         new = {}
@@ -183,10 +189,11 @@ def index_info(archive: StrPath) -> ArchiveInfo:
             for name in reversed(LEVELS)
             if (level := Level.load(store, name))
         }
+        patients = group_patients([entry.identity for entry in entries])
         return ArchiveInfo(
             Path(archive),
             len(entries),
-            len({entry.patient.casefold() for entry in entries if entry.patient}),
+            patients[patients.is_named].count,
             dict(sorted(Counter(entry.label for entry in entries).items())),
             sorted({name for entry in entries for name in entry.metadata}),
             store.recipe,

@@ -42,7 +42,7 @@ class Arena:
                 self.fail(name, error)
 
     def fail(self, name: str, error: InputError) -> None:
-        self.failures.append(error.as_failure())
+        self.failures.append(error.as_failure(self.inputs[name]))
         self.failed.add(name)
         if len(self.failed) == len(self.features):
             raise HistographError(f"None of the slides can be used. The first: {self.failures[0]}")

@@ -1,15 +1,15 @@
 """`attack` on a cohort, by evasion or by poisoning, and the copies that it leaves."""
 
+import shutil
 from functools import partial
-from pathlib import Path
 
-from histograph.discovery import generated_folder
 from histograph.features.files import rewrite_features
 from histograph.features.recipe import Declaration
 from histograph.grading.batch import Sample
 from histograph.grading.dataset import Dataset, load_slides
 from histograph.grading.grader import Grader
 from histograph.grading.metrics import grade_name
+from histograph.outputs import OutputFolder
 from histograph.progress import progress_bar
 from histograph.reports.tampering import draw_tampering, write_flips
 from histograph.robustness.budgets import Effort
@@ -17,22 +17,22 @@ from histograph.robustness.judge import Outcome, Subject, Tampered
 from histograph.robustness.retraining import Retrainer
 from histograph.robustness.trials import Trial
 from histograph.robustness.victims import Goal, verdict_of
-from histograph.storage import hash_values, write_bytes
+from histograph.storage import hash_values
 from histograph.workflows.arena import Arena
 from histograph.workflows.attack_targets import Target
 
-ATTACKED = "attacked"
+ATTACKED, PICTURES = "attacked", "pictures"
 
 
-def evade(arena: Arena, target: Target, trial: Trial, effort: Effort, folder: Path) -> dict[str, Outcome]:
+def evade(arena: Arena, target: Target, trial: Trial, effort: Effort, output: OutputFolder) -> dict[str, Outcome]:
     name_of = partial(grade_name, target.classes.names, otherwise="no grade")
 
     def attack_slide(subject: Subject) -> Outcome:
         outcome, tampered = judge.evade(subject, trial, target.victim_for(subject))
-        _keep(subject, tampered, trial, folder)
+        _keep(subject, tampered, trial, output)
         grades, name = (name_of(outcome.before.predicted), name_of(outcome.after.predicted)), subject.bag.id
         picture = draw_tampering(subject.sample, tampered, f"{name}, {trial}", *grades)
-        write_bytes(generated_folder(folder / "pictures") / f"{name}.png", picture)
+        output.write(f"{PICTURES}/{name}.png", picture, generated=True)
         bar.update()
         return outcome
 
@@ -42,7 +42,7 @@ def evade(arena: Arena, target: Target, trial: Trial, effort: Effort, folder: Pa
 
 
 def poison_and_retrain(
-    arena: Arena, grader: Grader, target: Target, trial: Trial, effort: Effort, folder: Path
+    arena: Arena, grader: Grader, target: Target, trial: Trial, effort: Effort, output: OutputFolder
 ) -> dict[str, Outcome]:
     """The given model is the attacker's replica. Two more are trained as it was: on clean slides, and on poisoned."""
     scratch, declared = arena.workshop.scratch, Declaration()
@@ -55,7 +55,7 @@ def poison_and_retrain(
 
     def poison(subject: Subject) -> Sample | None:
         tampered = judge.tamper(subject, trial, target.victim_for(subject))
-        _keep(subject, tampered, trial, folder)
+        _keep(subject, tampered, trial, output)
         bar.update()
         return tampered.sample
 
@@ -73,16 +73,17 @@ def poison_and_retrain(
     return outcomes
 
 
-def _keep(subject: Subject, tampered: Tampered, trial: Trial, folder: Path) -> None:
+def _keep(subject: Subject, tampered: Tampered, trial: Trial, output: OutputFolder) -> None:
     """One file for each slide, in place of any that an earlier attack left."""
-    place, name, sample = generated_folder(folder / ATTACKED), subject.bag.id, tampered.sample or subject.sample
-    if tampered.slide is not None:
-        kept = tampered.slide.replace(place / tampered.slide.name)
-    elif trial.attack.unit.surface == "edges":
-        write_flips(kept := place / f"{name}.csv", subject.sample, sample)
-    else:
-        arrays = {"features": sample.x, "whole_image": sample.whole_image, "texture": sample.texture}
-        datasets = {name: values.numpy() for name, values in arrays.items() if values is not None}
-        rewrite_features(subject.bag, kept := place / f"{name}.h5", datasets | {"coords": sample.coords})
-    for suffix in {".tiff", ".png", ".csv", ".h5"} - {kept.suffix}:
-        (place / f"{name}{suffix}").unlink(missing_ok=True)
+    name, sample = f"{ATTACKED}/{subject.bag.id}", tampered.sample or subject.sample
+    suffix = tampered.slide.suffix if tampered.slide else ".csv" if trial.attack.unit.surface == "edges" else ".h5"
+    with output.file(name + suffix, generated=True) as path:
+        if tampered.slide is not None:
+            shutil.move(tampered.slide, path)
+        elif suffix == ".csv":
+            write_flips(path, subject.sample, sample)
+        else:
+            arrays = {"features": sample.x, "whole_image": sample.whole_image, "texture": sample.texture}
+            datasets = {name: values.numpy() for name, values in arrays.items() if values is not None}
+            rewrite_features(subject.bag, path, datasets | {"coords": sample.coords})
+    output.remove(*(name + other for other in {".tiff", ".png", ".csv", ".h5"} - {suffix}))

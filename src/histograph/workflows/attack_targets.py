@@ -1,7 +1,6 @@
 """What `attack` is aimed at, a model or an archive, and how each is scored."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,15 +8,18 @@ import numpy as np
 
 from histograph.cohort.classes import Classes
 from histograph.cohort.diagnoses import find_diagnoses
+from histograph.cohort.known_duplicates import with_known_duplicates
 from histograph.cohort.labels import Case, Labels
-from histograph.errors import Failure, InputError
+from histograph.errors import name_a_few
 from histograph.grading.grader import Grader
 from histograph.grading.metrics import NO_GRADE, accuracy_and_kappa
-from histograph.grading.overlap import TrainingSet
+from histograph.grading.overlap import Candidate, find_overlap
+from histograph.options import StrPath
 from histograph.progress import log
-from histograph.retrieval.items import describe, is_image
+from histograph.retrieval.items import is_image
 from histograph.retrieval.metrics import average_precision, majority_vote
-from histograph.retrieval.searching import Query, Searcher
+from histograph.retrieval.queries import Query
+from histograph.retrieval.searching import Searcher
 from histograph.robustness.budgets import Spread
 from histograph.robustness.judge import Outcome, Subject
 from histograph.robustness.search_victim import SearchVictim, archive_classes
@@ -41,22 +43,24 @@ class Target:
         )
 
 
-def grader_target(grader: Grader, files: dict[str, Path], table: Labels | None, failures: list[Failure]) -> Target:
+def grader_target(grader: Grader, files: dict[str, Path], table: Labels | None, duplicates: StrPath | None) -> Target:
     victim, cases, labels = GraderVictim.of(grader), {}, dict[str, int | None].fromkeys(files)
     if table is not None:
-        matching, truth, mislabelled = cases_to_test(grader.card, files, table)
+        matching, truth = cases_to_test(grader.card, files, table, duplicates)
         cases, labels = matching.cases, dict(truth)
-        failures += mislabelled
     return Target(victim.classes, victim.reads_edges, spread_of(grader), cases, labels, lambda _: victim)
 
 
-def archive_target(searcher: Searcher, files: dict[str, Path], table: Labels | None) -> Target:
+def archive_target(
+    searcher: Searcher, files: dict[str, Path], table: Labels | None, duplicates: StrPath | None
+) -> Target:
     classes, width = archive_classes(searcher), searcher.recipe.width
-    cases = find_diagnoses(files, table, classes.names)
+    archived = [case.entry.id for case in searcher.store.cases()]
+    cases = with_known_duplicates(find_diagnoses(files, table, classes.names), duplicates, archived)
 
     def victim_for(subject: Subject) -> Victim:
         bag = subject.bag
-        query = Query(bag.id, describe(bag), cases[bag.id].patient, bag.fingerprint)
+        query = Query.of(bag, cases[bag.id].patient, cases[bag.id].duplicates)
         return SearchVictim(
             searcher, classes, query, searcher.level_for("region" if is_image(bag) else "slide", exactly=False)
         )
@@ -66,16 +70,13 @@ def archive_target(searcher: Searcher, files: dict[str, Path], table: Labels | N
 
 
 def unseen_by(outcomes: dict[str, Outcome], arena: Arena, grader: Grader, target: Target) -> dict[str, Outcome]:
-    training, unseen = TrainingSet(grader.card.trained_on), {}
-    for name in outcomes.keys() & target.cases.keys():
-        with suppress(InputError):
-            training.refuse_if_seen(name, name, target.cases[name].patient, arena.subject(name, None).bag.fingerprints)
-            unseen[name] = outcomes[name]
-    if target.cases and len(unseen) < len(outcomes):
-        log.warning(
-            "%d slides are left out of the figures, as the model was trained on them", len(outcomes) - len(unseen)
-        )
-    return unseen
+    labelled = [name for name in outcomes if name in target.cases]
+    overlap = find_overlap(
+        grader, [Candidate.of(arena.subject(name, None).bag, target.cases[name]) for name in labelled]
+    )
+    if overlap.seen:
+        log.warning("Left out of the figures, as the model was trained on them: %s", name_a_few(list(overlap.seen)))
+    return {name: outcomes[name] for name in labelled if overlap.is_new(name)}
 
 
 def scores_of(outcomes: dict[str, Outcome], target: Target) -> dict[str, tuple[float | None, float | None]]:

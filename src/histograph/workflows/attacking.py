@@ -7,25 +7,30 @@ from pathlib import Path
 
 from histograph import options
 from histograph.cohort.labels import read_labels
+from histograph.discovery import named_paths
 from histograph.encoders.hardened import encoder_folder
 from histograph.errors import Failure, InputError, UsageError
 from histograph.features.recipe import Declaration
 from histograph.grading.grader import Grader
 from histograph.grading.metrics import grade_name
 from histograph.options import Budget, Inputs, Knowledge, RuntimeName, Stage, StrPath
+from histograph.outputs import OutputFolder
 from histograph.reports.tables import write_records
 from histograph.retrieval.searching import Searcher
 from histograph.retrieval.store import RECORD_FILE, open_store
 from histograph.robustness.budgets import Effort
 from histograph.robustness.judge import Outcome
 from histograph.robustness.trials import Openings, read_budget, read_trials
+from histograph.slides.masks import mask_files
 from histograph.slides.slide import Box
 from histograph.workflows.arena import has_pixels, open_arena
-from histograph.workflows.attack_stages import ATTACKED, evade, poison_and_retrain
+from histograph.workflows.attack_stages import ATTACKED, PICTURES, evade, poison_and_retrain
 from histograph.workflows.attack_targets import Target, archive_target, grader_target, scores_of, unseen_by
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import RecipeFollower
 from histograph.workflows.labelled import table_for
+
+_TABLE = "attacks.csv"
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,7 @@ def attack(
     labels: Inputs | None = None,
     label_column: str | None = None,
     patient_column: str | None = None,
+    duplicates: StrPath | None = None,
     slide_mpp: float | None = None,
     mask: StrPath | None = None,
     weights: StrPath | None = None,
@@ -122,13 +128,16 @@ def attack(
     if inside := [path for path in files.values() if path.resolve().is_relative_to((folder / ATTACKED).resolve())]:
         raise InputError(inside[0], "would be overwritten by its attacked copy", "Give another --out")
 
+    read = [*files.values(), *named_paths(labels or []), duplicates, *mask_files(mask), weights]
+    (output := OutputFolder.of(folder, "attack", read)).check(_TABLE)
+    output.check_generated(ATTACKED, PICTURES)
     with ExitStack() as held:
         if is_archive:
             if stage != "evasion" or trial.attack.unit.surface != "pixels":
                 raise UsageError("A search is attacked through the pixels of its query. Use evasion, with pgd for one.")
             searcher = Searcher(held.enter_context(open_store(home)), k)
             table = read_labels(labels, label_column, patient_column, None, files) if labels else None
-            recipe, aim = searcher.recipe, archive_target(searcher, files, table)
+            recipe, aim = searcher.recipe, archive_target(searcher, files, table, duplicates)
         else:
             if stage == "poisoning" and labels is None:
                 raise UsageError("Poisoning trains a model again, which takes --labels.")
@@ -136,17 +145,18 @@ def attack(
             if stage == "poisoning" and encoder_folder(home, grader.card.recipe.weights_sha256 or "").exists():
                 raise UsageError("Poisoning a hardened model would take hardening it again. Use one that `train` made.")
             table = table_for(grader.card, files, labels, label_column, patient_column) if labels else None
-            recipe, aim = grader.card.recipe, grader_target(grader, files, table, failures)
+            recipe, aim = grader.card.recipe, grader_target(grader, files, table, duplicates)
         has_safeguards = not is_archive and grader.safeguards is not None
         trial.require_possible(Openings(aim.classes, has_pixels(files), aim.reads_edges, has_safeguards))
         follower = RecipeFollower(recipe, home, Declaration(encoder, mpp), slide_mpp, mask, weights, runtime)
         arena = held.enter_context(open_arena(follower, {name: files[name] for name in aim.labels}, failures, folder))
         if stage == "poisoning":
-            outcomes = poison_and_retrain(arena, grader, aim, trial, effort, folder)
+            outcomes = poison_and_retrain(arena, grader, aim, trial, effort, output)
         else:
-            outcomes = evade(arena, aim, trial, effort, folder)
+            outcomes = evade(arena, aim, trial, effort, output)
         slides = [_describe(name, outcome, aim) for name, outcome in outcomes.items()]
-        write_records(folder / "attacks.csv", slides, until="probabilities_before")
+        with output.file(_TABLE) as path:
+            write_records(path, slides, until="probabilities_before")
         counted = outcomes if is_archive or stage == "poisoning" else unseen_by(outcomes, arena, grader, aim)
     return Attacked(folder, str(trial), slides, scores_of(counted, aim), arena.failures)
 

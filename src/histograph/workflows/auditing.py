@@ -1,27 +1,24 @@
 """`audit`."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from histograph import options
-from histograph.cohort.labels import Case
-from histograph.cohort.names import patient_keys
-from histograph.cohort.splits import group_by_shared_keys
-from histograph.discovery import generated_folder
-from histograph.errors import Failure, InputError
+from histograph.cohort.patients import Patients
+from histograph.cohort.seen import not_counted
+from histograph.discovery import named_paths
+from histograph.errors import Failure, HistographError, InputError
 from histograph.features.recipe import Declaration
-from histograph.grading.grader import Grader
-from histograph.grading.overlap import TrainingSet
+from histograph.grading.overlap import Candidate, Overlap, find_overlap
 from histograph.grading.stored import StoredGrader
 from histograph.options import Budget, Inputs, RuntimeName, Scheduler, StrPath, listed
+from histograph.outputs import OutputFolder
 from histograph.progress import log, progress_bar, seconds_of
-from histograph.reports.audits import write_audit
+from histograph.reports.audits import AUDIT_FILES, write_audit
 from histograph.reports.pages import Exhibit
 from histograph.robustness.auditing import Logbook, is_unbounded, plan_audit
 from histograph.robustness.budgets import Effort
@@ -30,6 +27,7 @@ from histograph.robustness.forecast import Forecast, announce
 from histograph.robustness.judge import Outcome, Subject
 from histograph.robustness.trials import Openings, Trial, read_budget
 from histograph.robustness.victims import GraderVictim, verdict_of
+from histograph.slides.masks import mask_files
 from histograph.storage import hash_values
 from histograph.workflows.arena import Arena, has_pixels, open_arena
 from histograph.workflows.gathering import gather
@@ -67,6 +65,7 @@ def audit(
     seed: int = 0,
     label_column: str | None = None,
     patient_column: str | None = None,
+    duplicates: StrPath | None = None,
     slide_mpp: float | None = None,
     mask: StrPath | None = None,
     weights: StrPath | None = None,
@@ -94,77 +93,64 @@ def audit(
     stored = StoredGrader.open(home)
     grader = stored.grader
     files, failures = gather(inputs)
-    matching, truth, mislabelled = cases_to_test(
-        grader.card, files, table_for(grader.card, files, labels, label_column, patient_column)
+    table = table_for(grader.card, files, labels, label_column, patient_column)
+    matching, truth = cases_to_test(grader.card, files, table, duplicates)
+    output = OutputFolder.of(
+        folder, "audit", [*files.values(), *named_paths(labels), duplicates, *mask_files(mask), weights]
     )
+    output.check(*AUDIT_FILES)
     files, whole = {name: files[name] for name in truth}, GraderVictim.of(grader)
     epsilons = [read_budget(each) for each in listed(epsilon)]
     openings = Openings(whole.classes, has_pixels(files), whole.reads_edges, whole.safeguards is not None)
     plan_audit(listed(attack), epsilons, openings)  # to refuse a wrong call before any slide is read
     follower = RecipeFollower(grader.card.recipe, home, Declaration(encoder, mpp), slide_mpp, mask, weights, runtime)
 
-    with open_arena(follower, files, failures + mislabelled, folder, scheduler) as arena:
-        fair = _HeldOutFolds(grader, home, matching.cases)
+    with open_arena(follower, files, failures, folder, scheduler) as arena:
         found = dict(
-            arena.each(
-                lambda s: (fair.fold_for(s, str(files[s.bag.id])), s.bag.fingerprints, s.bag.coords is not None),
-                truth,
-            )
+            arena.each(lambda s: (Candidate.of(s.bag, matching.cases[s.bag.id]), s.bag.coords is not None), truth)
         )
-        folds = {name: fold for name, (fold, _, _) in found.items()}
+        overlap = find_overlap(grader, [candidate for candidate, _ in found.values()])
+        folds = _folds(arena, overlap, list(found))
         seen = sum(fold is not None for fold in folds.values())  # the safeguards know them all, so are left out
         openings = replace(
-            openings, safeguards=openings.safeguards and not seen, two_classes=len({truth[n] for n in found}) > 1
+            openings, safeguards=openings.safeguards and not seen, two_classes=len({truth[n] for n in folds}) > 1
         )
         trials = plan_audit(listed(attack), epsilons, openings)
-        cohort = hash_values([(name, truth[name], prints) for name, (_, prints, _) in found.items()])
-        logbook = Logbook(
-            generated_folder(folder / ".outcomes"), hash_values(stored.card_sha256, bool(seen)), cohort, effort
-        )
+        cohort = hash_values([(name, truth[name], found[name][0].identity.fingerprints) for name in folds])
+        logbook = Logbook(output.working("outcomes"), hash_values(stored.card_sha256, bool(seen)), cohort, effort)
         extractor = arena.workshop.settle() if has_pixels(files) else None
         work = SlideAudit(stored, not seen, arena.follower, extractor, None, arena.workshop.scratch, trials, logbook)
-        outcomes, exhibits = _run(arena, work, folds, truth)
+        outcomes, exhibits = _run(arena, work, folds, {name: truth[name] for name in folds})
 
         ids = list(outcomes)
-        groups = group_by_shared_keys(
-            [found[name][1] + patient_keys(name, matching.cases[name].patient) for name in ids]
-        )
+        patients = overlap.patients_of(ids)
         by_trial = {trial: [outcomes[name][index] for name in ids] for index, trial in enumerate(trials)}
         findings = Findings(
             home.resolve().name,
             whole.classes,
             ids,
             np.array([truth[n] for n in ids]),
-            groups,
+            patients.groups,
             by_trial,
-            all(placed for _, _, placed in found.values()),
+            all(found[name][1] for name in folds),
         )
-        write_audit(folder, findings, exhibits, _notes(len(ids), seen, effort, has_pixels(files)))
+        write_audit(output, findings, exhibits, _notes(patients, seen, effort, has_pixels(files)))
     for check in findings.checks:
         if not check.holds:
             log.warning("A check fails, so the figures of this attack may flatter. %s", check.claim)
     return Audit(folder, findings.rows, findings.checks, seen, arena.failures)
 
 
-class _HeldOutFolds:
+def _folds(arena: Arena, overlap: Overlap, names: list[str]) -> dict[str, int | None]:
     """A new slide is graded by the whole model, and one that it was trained on by the member that held it out."""
-
-    def __init__(self, grader: Grader, home: Path, cases: dict[str, Case]) -> None:
-        self._cases, self._training = cases, TrainingSet(grader.card.trained_on)
-        self._fingerprints = set(grader.card.trained_on.fingerprints)
-        self._fold_of: dict[str, int] = {}
-        with suppress(OSError, ValueError, KeyError):
-            self._fold_of = json.loads((home / "metrics.json").read_bytes())["split"]["fold_of"]
-
-    def fold_for(self, subject: Subject, source: str) -> int | None:
-        name, fingerprints = subject.bag.id, subject.bag.fingerprints
-        try:
-            self._training.refuse_if_seen(source, name, self._cases[name].patient, fingerprints)
-        except InputError:
-            if name not in self._fold_of or self._fingerprints.isdisjoint(fingerprints):
-                raise
-            return self._fold_of[name]
-        return None
+    for name, cause in overlap.seen.items():
+        if name not in overlap.fold_of:
+            arena.fail(name, not_counted(arena.inputs[name], cause))
+    if not (
+        folds := {name: overlap.fold_of.get(name) for name in names if overlap.is_new(name) or name in overlap.fold_of}
+    ):
+        raise HistographError("None of the slides can be used: they look like duplicates of training slides.")
+    return folds
 
 
 def _run(
@@ -214,8 +200,9 @@ def _announce(work: SlideAudit, first: Subject, fold: int | None, pending: list[
         announce(f"{count} attacks on {len(pending)} slides", least, most, "the longer the better the model holds")
 
 
-def _notes(slides: int, seen: int, effort: Effort, pixels: bool) -> str:
-    notes = [f"{slides} slides. Iterative attacks take up to {effort.restarts} runs of {effort.steps} steps."]
+def _notes(patients: Patients, seen: int, effort: Effort, pixels: bool) -> str:
+    notes = [f"{len(patients.groups)} slides. Intervals are 95%, over {patients.unit}."]
+    notes += [f"Iterative attacks take up to {effort.restarts} runs of {effort.steps} steps."]
     notes += [f"At most {effort.tiles} tiles of a slide may change."] * bool(effort.tiles)
     notes += [
         f"{seen} slides were in training; each is graded by the one member that never saw it, without the safeguards."

@@ -8,7 +8,7 @@ import numpy as np
 
 from histograph import options
 from histograph.cohort.labels import checked_classes, read_labels
-from histograph.discovery import generated_folder
+from histograph.discovery import named_paths
 from histograph.errors import Failure, HistographError, UsageError
 from histograph.features.recipe import Declaration
 from histograph.grading.batch import Batch, Sample, within_memory
@@ -17,15 +17,17 @@ from histograph.grading.member import Member
 from histograph.grading.models import NETWORKS
 from histograph.grading.settings import Settings
 from histograph.options import Budget, Contender, Inputs, Precision, Preset, RuntimeName, StrPath, listed
+from histograph.outputs import OutputFolder
 from histograph.progress import progress_bar, seconds_of
-from histograph.reports.audits import write_comparison
+from histograph.reports.audits import COMPARISON_FILES, write_comparison
 from histograph.robustness.attacks.table import ATTACKS, EPSILON
 from histograph.robustness.budgets import Effort
 from histograph.robustness.comparison import Cell, Experiment, contender_settings, over_seeds
 from histograph.robustness.forecast import Forecast, announce
 from histograph.robustness.judge import Judge, Subject
-from histograph.robustness.retraining import Retrainer
+from histograph.robustness.retraining import FOLDS, Retrainer
 from histograph.robustness.trials import Openings, Trial, read_budget, read_trials
+from histograph.slides.masks import mask_files
 from histograph.storage import hash_values, write_bytes
 from histograph.workflows.arena import Arena, has_pixels, open_arena
 from histograph.workflows.gathering import gather
@@ -84,7 +86,7 @@ def compare(
         attack: Each is `NAME[@BUDGET,...]`. By default the paper's two, and white-box `edges` beside them.
         epsilon: The budget of the attacks on pixels.
         share: The shares of slides that are attacked.
-        seeds: How many runs. Each tests on another fifth of the patients.
+        seeds: How many runs. Each tests on another fifth of the patients or, above 5, on a smaller part.
 
     The remaining options are those of `train` and `extract`.
     """
@@ -96,7 +98,11 @@ def compare(
     matching = table.match(files)
     matching.log_leftovers()
     cases = cases_to_train_on(table, matching, class_order, without_benign, duplicates)
-    files = {name: files[name] for name in cases}
+    output = OutputFolder.of(
+        folder, "compare", [*files.values(), *named_paths(labels), duplicates, *mask_files(mask), weights]
+    )
+    output.check(*COMPARISON_FILES)
+    files, attacked = {name: files[name] for name in cases}, output.working("attacked")
 
     reads_edges = any(NETWORKS[settings.model].reads_edges for settings in models.values())
     named = listed(attack) or ["meta-gradient", "edges"] * reads_edges + ["resnet-fgsm"] * has_pixels(files)
@@ -117,7 +123,7 @@ def compare(
         declared = Declaration(encoder) if has_pixels(files) else declared
         dataset, unreadable = load_dataset(arena.features, cases, table, class_order, declared, arena.workshop.scratch)
         ids = [slide.id for slide in dataset.slides]
-        retrainer = Retrainer(dataset, generated_folder(folder / ".runs"))
+        retrainer = Retrainer(dataset, output.working("runs"), max(FOLDS, seeds))
         experiment = Experiment(
             retrainer,
             models,
@@ -134,17 +140,18 @@ def compare(
             for _, trial, _ in pending
             if trial and trial.attack.unit.surface == "pixels" and not trial.attack.is_adaptive
         }
-        _announce(experiment, pending, {trial: _missing(experiment, trial, folder) for trial in shared})
-        stored = {trial: _attacked_once(arena, experiment, trial, folder) for trial in shared}
+        _announce(experiment, pending, {trial: _missing(experiment, trial, attacked) for trial in shared})
+        stored = {trial: _attacked_once(arena, experiment, trial, attacked) for trial in shared}
         with progress_bar("Comparing", len(pending), "models and attacks") as bar:
             runs = experiment.run(stored, bar.update)
         cells = over_seeds(runs)
         notes = (
             f"{len(ids)} slides, {preset} preset. Each cell is accuracy / kappa: the mean and standard deviation of "
-            f"{seeds} seed(s), each tested on another fifth of the patients. The paper's attacks get no labels "
+            f"{seeds} seed(s), each tested on another of {retrainer.folds} folds of the {dataset.patients.unit}. "
+            "The paper's attacks get no labels "
             "for test slides. For white-box attacks on pixels, audit a trained model."
         )
-        write_comparison(folder, runs, cells, trials, notes)
+        write_comparison(output, runs, cells, trials, notes)
     return Comparison(folder, cells, arena.failures + unreadable)
 
 
@@ -152,7 +159,7 @@ def _feature_files(experiment: Experiment, trial: Trial, folder: Path) -> dict[s
     """Where the features of each attacked slide are kept."""
     slides = [experiment.retrainer.dataset.slides[row] for row in experiment.attacked_rows(max(experiment.shares))]
     attack = experiment.describe(trial)
-    return {s.id: folder / ".attacked" / hash_values(attack, s.fingerprints)[:32] / f"{s.id}.h5" for s in slides}
+    return {s.id: folder / hash_values(attack, s.fingerprints)[:32] / f"{s.id}.h5" for s in slides}
 
 
 def _missing(experiment: Experiment, trial: Trial, folder: Path) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from histograph import options
 from histograph.errors import Failure, InputError
 from histograph.options import StrPath
+from histograph.outputs import OutputFolder
 from histograph.progress import log
 from histograph.reports.grades import Prediction
 from histograph.reports.tables import write_csv
@@ -53,11 +54,9 @@ def demo(folder: StrPath = options.DEMO_FOLDER) -> Demo:
     log.info("Drawing %d synthetic biopsies", len(drawings))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(_draw, drawings, drawings.values(), range(len(drawings))))
-    write_csv(
-        root / "labels.csv",
-        ["slide_id", "patient_id", "label"],
-        [(n, n, synthetic.GRADES[g]) for n, g in cohort.items()],
-    )
+    output = OutputFolder.of(root, "demo")
+    with output.file("labels.csv") as path:
+        write_csv(path, ["slide_id", "patient_id", "label"], [(n, n, synthetic.GRADES[g]) for n, g in cohort.items()])
 
     extraction = extract(root / "slides", out=root / "features", encoder=_ENCODER)
     training = train(root / "features", labels=root / "labels.csv", out=root / "model", folds=3, epochs=20)
@@ -68,7 +67,9 @@ def demo(folder: StrPath = options.DEMO_FOLDER) -> Demo:
     found = search(root / "archive", list(drawings)[-1], region=_REGION, picture=pictures[-1])
     failures = [*extraction.failures, *training.failures, *graded.failures, *archived.failures, *found.failures]
     cancer = list(drawings)[-1]
-    tampering = show_tampering(root, cancer, next(p for p in graded.predictions if p.slide_id == cancer.stem), _ENCODER)
+    tampering = show_tampering(
+        output, cancer, next(p for p in graded.predictions if p.slide_id == cancer.stem), _ENCODER
+    )
     return Demo(
         root,
         training,

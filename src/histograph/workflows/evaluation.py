@@ -5,19 +5,24 @@ from pathlib import Path
 
 import numpy as np
 
+from histograph import options
 from histograph.cohort.classes import Classes
-from histograph.cohort.names import patient_keys
-from histograph.cohort.splits import group_by_shared_keys
-from histograph.errors import Failure, HistographError, InputError
+from histograph.cohort.seen import find_seen, not_counted
+from histograph.discovery import named_paths
+from histograph.errors import Failure, HistographError
 from histograph.features.bag import Bag
 from histograph.features.recipe import Declaration
+from histograph.features.source import Source
 from histograph.grading.batch import Sample
-from histograph.grading.grader import CARD_FILE, Grader
 from histograph.grading.metrics import Metrics, measure
-from histograph.grading.overlap import TrainingSet
+from histograph.grading.overlap import Candidate, find_overlap
 from histograph.grading.sites import UNKNOWN_SITE, measure_by_site
+from histograph.grading.stored import StoredGrader
 from histograph.options import Inputs, RuntimeName, StrPath
-from histograph.reports.grades import Prediction, write_metrics, write_predictions
+from histograph.outputs import OutputFolder
+from histograph.reports.grade_folder import METRICS, OWNER, GradeFolder
+from histograph.reports.grades import Prediction, write_metrics
+from histograph.slides.masks import mask_files
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import RecipeFollower
@@ -34,6 +39,8 @@ class Evaluation:
     metrics: Metrics
     by_site: dict[str, Metrics] | None
     without_label: list[str]
+    likely_duplicates: list[str]
+    """Not counted, as they look like duplicates of training slides."""
     failures: list[Failure]
 
 
@@ -43,9 +50,11 @@ def evaluate(
     *,
     labels: Inputs,
     out: StrPath,
+    overwrite: bool = False,
     label_column: str | None = None,
     patient_column: str | None = None,
     site_column: str | None = None,
+    duplicates: StrPath | None = None,
     slide_mpp: float | None = None,
     mask: StrPath | None = None,
     weights: StrPath | None = None,
@@ -55,55 +64,58 @@ def evaluate(
 ) -> Evaluation:
     """Score a model on labelled slides, and write `metrics.json` and `predictions.csv` to `out`.
 
-    A slide is not counted if the model was trained on its id, its patient or its content.
+    A slide is not counted if the model was trained on its id, its patient, its content or a duplicate of it.
+    A label that the model lacks stops the call.
     The label options are those of `train`, and the rest those of `predict`.
     """
-    folder, grader = Path(out), Grader.load(Path(model))
-    if (folder / CARD_FILE).exists():
-        raise InputError(folder, "is a model, whose metrics.json would be overwritten", "Give another --out")
-    classes, training = grader.card.classes, TrainingSet(grader.card.trained_on)
+    folder, stored = Path(out), StoredGrader.open(Path(model))
+    grader, classes = stored.grader, stored.grader.card.classes
     follower = RecipeFollower(
         grader.card.recipe, Path(model), Declaration(encoder, mpp), slide_mpp, mask, weights, runtime
     )
     files, failures = gather(inputs)
     table = table_for(grader.card, files, labels, label_column, patient_column, site_column)
-    matching, known, mislabelled = cases_to_test(grader.card, files, table)
-    failures += mislabelled
+    matching, truth = cases_to_test(grader.card, files, table, duplicates)
+    cases = matching.cases
+    seen = find_seen(grader.card.trained_on.seen, [case.identity(name) for name, case in cases.items()])
+    output = OutputFolder.of(
+        folder, OWNER, [*files.values(), *named_paths(labels), duplicates, *mask_files(mask), weights]
+    )
 
-    countable = {}
-    for name in known:
-        try:
-            training.refuse_if_seen(str(files[name]), name, matching.cases[name].patient)
-            countable[name] = files[name]
-        except InputError as error:
-            failures.append(error.as_failure())
+    def grade(bag: Bag) -> tuple[Prediction, Source | None, Candidate]:
+        return grade_sample(grader, bag.id, Sample.of(bag)), bag.source, Candidate.of(bag, cases[bag.id])
 
-    def grade(bag: Bag) -> tuple[Prediction, list[str]]:
-        patient, fingerprints = matching.cases[bag.id].patient, bag.fingerprints
-        training.refuse_if_seen(str(files[bag.id]), bag.id, patient, fingerprints)
-        sample = Sample.of(bag)
-        return grade_sample(grader, bag.id, sample), fingerprints + patient_keys(bag.id, patient)
-
+    output.check(METRICS)
     with exclusive_folder(folder):
-        graded, failed = follower.apply(grade, countable, folder / "features", "Grading")
-        failures += failed
-        if not graded:
-            raise HistographError(f"None of the {len(failures)} slides can be counted. The first: {failures[0]}")
-        predictions = [prediction for prediction, _ in graded]
-        cases = [matching.cases[prediction.slide_id] for prediction in predictions]
-        truth = np.array([classes.index(case.label) for case in cases])
+        grades = GradeFolder(output, stored.card_sha256, classes, follower.tiler, overwrite)
+        unseen, refused = grades.admit({name: files[name] for name in cases if name not in seen}, options.COVERAGE)
+        graded, failed = follower.apply(grade, unseen, folder / "features", "Grading")
+        overlap = find_overlap(grader, [candidate for _, _, candidate in graded])
+        failures += [not_counted(files[name], cause).as_failure() for name, cause in (seen | overlap.seen).items()]
+        failures += refused + failed
+        if not (
+            counted := {each.slide_id: (each, source) for each, source, _ in graded if overlap.is_new(each.slide_id)}
+        ):
+            why = f"The first: {failures[0]}" if failures else "They look like duplicates of training slides."
+            raise HistographError(f"None of the {len(cases)} slides can be counted. {why}")
         scored = (
-            truth,
-            np.array([classes.names.index(each.prediction) for each in predictions]),
-            np.array([list(each.probabilities.values()) for each in predictions]),
-            group_by_shared_keys([keys for _, keys in graded]),
-            classes.ordered,
+            np.array([truth[name] for name in counted]),
+            np.array([classes.names.index(each.prediction) for each, _ in counted.values()]),
+            np.array([list(each.probabilities.values()) for each, _ in counted.values()]),
+            overlap.patients_of(list(counted)),
+            classes,
         )
         metrics = measure(*scored)
-        by_site = measure_by_site([case.site or UNKNOWN_SITE for case in cases], *scored) if site_column else None
-        write_predictions(
-            folder / "predictions.csv", predictions, classes, {"label": [classes.names[i] for i in truth]}
+        by_site = (
+            measure_by_site([cases[name].site or UNKNOWN_SITE for name in counted], *scored) if site_column else None
         )
-        split = {"method": "slides and patients that the model was not trained on", "not_counted": failures}
-        write_metrics(folder / "metrics.json", metrics, classes, by_site=by_site, split=split)
-    return Evaluation(folder, classes, metrics, by_site, list(matching.without_label), failures)
+        grades.forget_evaluation()
+        grades.add(
+            [(each, files[name], source) for name, (each, source) in counted.items()],
+            {name: classes.names[truth[name]] for name in counted},
+        )
+        method = "slides that the model was not trained on"
+        split = {"method": method, "not_counted": failures, "likely_duplicates": overlap.alike}
+        with output.file(METRICS) as path:
+            write_metrics(path, metrics, classes, by_site=by_site, split=split)
+    return Evaluation(folder, classes, metrics, by_site, list(matching.without_label), overlap.alike, failures)

@@ -1,36 +1,38 @@
 """From slides to the features that a model or archive needs, the same way for every command."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import KW_ONLY, dataclass, replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from histograph import options
-from histograph.discovery import (
-    generated_folder,
-    is_feature_file,
-)
+from histograph.discovery import is_feature_file
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.hardened import encoder_folder
 from histograph.encoders.runtime import usable_gpus
 from histograph.errors import Failure, InputError
 from histograph.features.bag import Bag
+from histograph.features.cache import claim_cache, find_cache
 from histograph.features.calibration import calibration_name
-from histograph.features.extraction import extract_slides
+from histograph.features.extraction import extract_slides, what_changed
 from histograph.features.extractor import Extractor, settle_extractor
+from histograph.features.local_encoders import LOCAL
 from histograph.features.pipeline import Extraction
 from histograph.features.reading import read_bag
 from histograph.features.recipe import OTHER_TOOLS, Declaration, Recipe
 from histograph.features.tiler import Tiler
 from histograph.options import Precision, RuntimeName, Scheduler, StrPath
+from histograph.outputs import OutputFolder, is_generated, require_generated
 from histograph.parallel.opening import open_workers
 from histograph.parallel.workers import THIS_PROCESS, Workers
 from histograph.progress import progress_bar
 from histograph.reports.preview import write_preview
+from histograph.slides.masks import mask_files
 from histograph.slides.slide import Box
 from histograph.slides.tiling import Tiling, TilingSettings
+from histograph.storage import hash_values
 
 T = TypeVar("T")
 
@@ -59,11 +61,16 @@ def extract_with_previews(
     required: Recipe | None = None,
     workers: Workers = THIS_PROCESS,
 ) -> Extraction:
-    return extract_slides(slides, folder, extractor, partial(_preview, folder / "previews"), required, workers)
+    output = OutputFolder.of(folder / "previews", "extract", [*slides.values(), *mask_files(extractor.tiler.masks)])
+    require_generated(output.path)
+    if is_generated(output.path):
+        output.adopt("*.jpg")
+    return extract_slides(slides, folder, extractor, partial(_preview, output), required, workers)
 
 
-def _preview(folder: Path, name: str, tiling: Tiling) -> None:
-    write_preview(tiling, generated_folder(folder) / f"{name}.jpg")
+def _preview(output: OutputFolder, name: str, tiling: Tiling) -> None:
+    with output.file(f"{name}.jpg", generated=True) as path:
+        write_preview(tiling, path)
 
 
 def planned_recipe(
@@ -112,7 +119,7 @@ class RecipeFollower:
         with progress_bar(doing, len(ready), "slides") as bar:
             for name, result in self.workers.each(partial(self._use, use), items):
                 if isinstance(result, InputError):
-                    failures.append(result.as_failure())
+                    failures.append(result.as_failure(files[name]))
                 else:
                     results[name] = result
                 bar.update()
@@ -126,9 +133,22 @@ class RecipeFollower:
         # A declaration is about feature files: it says nothing of a slide's own pixels.
         declared = replace(self.declared, slide_mpp=self.slide_mpp) if is_feature_file(given) else None
         bag = replace(read_bag(features, declared), id=name)
+        if bag.source is not None and not is_feature_file(given):  # wherever it was when it was encoded
+            bag = replace(bag, source=replace(bag.source, path=str(given.absolute())))
         if self.binding:
             bag.recipe.require(self.recipe, str(given))
         return bag
+
+    def cache_in(self, folder: Path) -> Path:
+        """Where `feature_files` writes: to `folder` only if that holds nothing of the user's or of another recipe."""
+        return find_cache(folder, self._way)
+
+    @property
+    def _way(self) -> str:
+        recipe = replace(self.recipe, precision=None, weights_file=None, hardened_on=None)
+        named = [None] if recipe.weights_sha256 else [recipe.encoder, self.weights and str(self.weights)]
+        pixels = self.slide_mpp, self.mask is None, self.precision
+        return hash_values(asdict(replace(recipe, encoder=None)), named, pixels)
 
     def feature_files(self, files: dict[str, Path], folder: Path) -> tuple[dict[str, Path], list[Failure]]:
         ready = {name: path for name, path in files.items() if is_feature_file(path)}
@@ -139,8 +159,14 @@ class RecipeFollower:
             cause = f"{self.home} was made from features that Histograph cannot reproduce from a slide"
             remedy = "Give feature files made the same way, or declare their --encoder and --mpp when training"
             return ready, [Failure(str(path), cause, remedy) for path in slides.values()]
-        extractor = self.extractor(slides, generated_folder(folder, shared=True))
-        result = extract_with_previews(slides, folder, extractor, self.recipe if self.binding else None, self.workers)
+        extractor = self.extractor(slides, folder)
+        if (cache := self.cache_in(folder)) != folder:  # what fits there is still read
+            for name, path in slides.items():
+                with suppress(InputError):
+                    if what_changed(name, path, folder / f"{name}.h5", extractor, self.binding)[0] in (None, "place"):
+                        ready[name] = folder / f"{name}.h5"
+        slides = {name: path for name, path in slides.items() if name not in ready}
+        result = extract_with_previews(slides, cache, extractor, self.recipe if self.binding else None, self.workers)
         ready |= {name: result.file(name) for name in result.extracted + result.unchanged}
         return dict(sorted(ready.items())), result.failures
 
@@ -153,17 +179,16 @@ class RecipeFollower:
 
     def _settle(self, slides: dict[str, Path], folder: Path) -> Extractor:
         recipe = self.recipe
-        own = encoder_folder(
-            self.home, recipe.weights_sha256 or ""
-        )  # a hardened model carries it, wherever it is moved
+        own = encoder_folder(self.home, recipe.weights_sha256 or "")  # a hardened model carries it
+        name = self.declared.encoder or str(own if own.is_dir() else recipe.encoder)
+        if name.startswith(LOCAL):
+            cause = "was trained with an encoder from a local folder, whose place this machine does not know"
+            raise InputError(self.home, cause, "Give that folder with --encoder")
         return settle_extractor(
-            find_encoder(
-                self.declared.encoder or str(own if own.is_dir() else recipe.encoder),
-                optional_path(self.weights or recipe.weights_file),
-            ),
+            find_encoder(name, optional_path(self.weights or recipe.weights_file)),
             self.tiler,
             slides,
-            folder,
+            claim_cache(folder, self._way),
             self.precision,
             self.runtime,
             self.home / calibration_name(recipe.calibration) if recipe.calibration else None,

@@ -1,7 +1,7 @@
 """`inspect`."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,12 +13,11 @@ from histograph import options
 from histograph.cohort.classes import find_classes
 from histograph.cohort.known_duplicates import read_known_duplicates
 from histograph.cohort.labels import Labels, checked_classes, read_labels
-from histograph.cohort.splits import group_by_shared_keys
-from histograph.discovery import is_feature_file
+from histograph.cohort.patients import Identity, duplicate_groups, group_patients
+from histograph.discovery import is_feature_file, named_paths
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.runtime import precisions_here
 from histograph.errors import Failure, InputError, UsageError
-from histograph.features.duplicates import likely_duplicates
 from histograph.features.extractor import Extractor
 from histograph.features.recipe import Declaration, shared_recipe
 from histograph.features.source import Source
@@ -26,8 +25,10 @@ from histograph.features.survey import Survey, Surveyed, survey_features, survey
 from histograph.features.texture import TEXTURE_WIDTH
 from histograph.features.tiler import Tiler
 from histograph.options import Inputs, RuntimeName, StrPath
+from histograph.outputs import OutputFile
 from histograph.progress import log, progress_bar
 from histograph.reports.tables import write_records
+from histograph.slides.masks import mask_files
 from histograph.slides.tiling import TilingSettings
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import optional_path
@@ -99,6 +100,8 @@ def inspect(
     tiler = Tiler(TilingSettings(mpp or options.MPP, tile, slide_mpp=slide_mpp), optional_path(mask))
     files, failures = gather(inputs)
     table = read_labels(labels, label_column, patient_column, None, files) if labels else None
+    read = [*files.values(), *named_paths(labels or []), duplicates, *mask_files(mask), weights]
+    listing = None if out is None else OutputFile.of(out, "inspect", read)
     named = [*files, *(table.cases if table else ())]
     listed = {} if duplicates is None else read_known_duplicates(Path(duplicates), named)
     found = _survey(files, tiler, Declaration(encoder, mpp, slide_mpp), sample, failures)
@@ -119,8 +122,9 @@ def inspect(
             result.expected = _expect(slides, Extractor(chosen, tiler, runtime, precisions_here(runtime, "auto")[0]))
         except InputError as error:
             log.warning("Time and disk are not estimated. %s", error)
-    if out is not None and result.files:
-        write_records(Path(out), result.files)
+    if listing and result.files:
+        with listing.writing() as path:
+            write_records(path, result.files)
     return result
 
 
@@ -153,29 +157,18 @@ def _readers() -> int:
     return min(os.cpu_count() or 1, _MOST_READERS)
 
 
-def _duplicates(found: list[Surveyed], listed: dict[str, int]) -> list[list[str]]:
-    keys: list[list[object]] = [[*each.fingerprints] for each in found]
-    sizes = Counter(each.survey.size_bytes for each in found if each.recipe is None)
-    comparable = defaultdict(list)
-    for row, each in enumerate(found):
-        if (group := listed.get(each.survey.id.casefold())) is not None:
-            keys[row].append(group)
+def _duplicates(found: list[Surveyed], listed: dict[str, list[str]]) -> list[list[str]]:
+    """Whoever their patients are, since a duplicate under two patients is a fault in the table."""
+    sizes, slides = Counter(each.survey.size_bytes for each in found if each.recipe is None), []
+    for each in found:
+        fingerprints = list(each.fingerprints)
         if (
             each.recipe is None and sizes[each.survey.size_bytes] > 1
         ):  # only these can be copies, so only these are read
             with suppress(InputError):
-                keys[row].append(Source.of(each.survey.path).sha256)
-        if each.likeness is not None:
-            comparable[each.recipe is None, len(each.likeness)].append((row, each.likeness))
-    for alike in comparable.values():
-        for pair in likely_duplicates(np.stack([likeness for _, likeness in alike])):
-            rows = tuple(alike[index][0] for index in pair)
-            for row in rows:
-                keys[row].append(rows)
-    groups = defaultdict(list)
-    for each, group in zip(found, group_by_shared_keys(keys).tolist(), strict=True):
-        groups[group].append(each.survey.id)
-    return [ids for ids in groups.values() if len(ids) > 1]
+                fingerprints.append(Source.of(each.survey.path).sha256)
+        slides.append(Identity(each.survey.id, None, fingerprints, listed.get(each.survey.id.casefold(), ())))
+    return duplicate_groups(slides, [each.likeness for each in found])
 
 
 def _labelling(table: Labels, ids: list[str], duplicates: list[list[str]]) -> Labelling:
@@ -187,11 +180,11 @@ def _labelling(table: Labels, ids: list[str], duplicates: list[list[str]]) -> La
     except InputError as error:  # no failure: the cohort may be meant for an archive or a test
         log.warning("`train` would refuse these labels. %s", error)
     class_of = {name: classes.index(case.label) for name, case in cases.items()}
-    counts = Counter(class_of.values())
+    counts, patients = Counter(class_of.values()), group_patients([case.identity(name) for name, case in cases.items()])
     return Labelling(
         table.column,
         {name: counts[index] for index, name in enumerate(classes.names)},
-        len({case.patient.casefold() for case in cases.values() if case.patient}),
+        patients[patients.is_named].count,
         sum(case.patient is None for case in cases.values()),
         list(matching.without_label),
         matching.without_file,

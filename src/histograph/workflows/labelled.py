@@ -1,27 +1,22 @@
 """Pairing slides with their labels: to train a model, or to test one."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from histograph.cohort.classes import find_classes
-from histograph.cohort.known_duplicates import read_known_duplicates
+from histograph.cohort.known_duplicates import with_known_duplicates
 from histograph.cohort.labels import Case, Labels, Matching, checked_classes, read_labels
-from histograph.encoders.hardened import hardened_on
+from histograph.cohort.patients import group_patients
+from histograph.cohort.seen import find_seen, not_counted
 from histograph.errors import Failure, HistographError, InputError, name_a_few
 from histograph.features.recipe import Declaration
 from histograph.grading.dataset import Dataset, load_slides
 from histograph.grading.grader import ModelCard
-from histograph.grading.overlap import TrainingSet
+from histograph.grading.overlap import seen_by_encoder
 from histograph.options import Inputs, StrPath
 from histograph.progress import log
-
-
-def with_known_duplicates(cases: dict[str, Case], duplicates: StrPath | None, ids: Collection[str]) -> dict[str, Case]:
-    """`ids` are all slides that the list may name, with or without a file."""
-    group_of = {} if duplicates is None else read_known_duplicates(Path(duplicates), ids)
-    return {name: replace(case, duplicate_group=group_of.get(name.casefold())) for name, case in cases.items()}
 
 
 def cases_to_train_on(
@@ -45,28 +40,23 @@ def load_dataset(
 ) -> tuple[Dataset, list[Failure]]:
     """The cases that have a feature file, described in the log."""
     slides, recipe, unreadable = load_slides(files, {n: c for n, c in cases.items() if n in files}, declared, scratch)
-    encoder_saw, unseen = hardened_on(recipe.encoder, recipe.weights_sha256, declared.encoder), []
-    hardening = TrainingSet(encoder_saw)
-    for slide in slides:  # each slide tests one fold
-        try:
-            hardening.refuse_if_seen(str(files[slide.id]), slide.id, slide.case.patient, slide.fingerprints)
-            unseen.append(slide)
-        except InputError as error:
-            unreadable.append(error.as_failure())
-    if not (slides := unseen):
+    encoder_saw, identities = seen_by_encoder(recipe, declared.encoder), [slide.identity for slide in slides]
+    seen = find_seen(encoder_saw, identities, group_patients(identities).groups)  # each slide tests one fold
+    unreadable += [not_counted(files[name], cause).as_failure() for name, cause in seen.items()]
+    if not (slides := [slide for slide in slides if slide.id not in seen]):
         raise HistographError(f"None of the slides can be used. The last: {unreadable[-1]}")
     classes = checked_classes([slide.case.label for slide in slides], table, order)
     dataset = Dataset(slides, classes, recipe, (table.column, table.patient_column), encoder_saw)
     counts = Counter(dataset.labels.tolist())
     log.info(
-        "%d slides of %d patients. Column %s, %s: %s",
+        "%d slides, of %s. Column %s, %s: %s",
         len(slides),
-        len(set(dataset.groups)),
+        dataset.patients,
         table.column,
         "ordered" if classes.ordered else "unordered",
         ", ".join(f"{name} ({counts[index]})" for index, name in enumerate(classes.names)),
     )
-    if pairs := [f"{slides[a].id} and {slides[b].id}" for a, b in dataset.likely_duplicates]:
+    if pairs := [" and ".join(pair) for pair in dataset.likely_duplicates]:
         log.info(
             "%d pairs look like duplicates, and stay in one fold unless of two known patients: %s",
             len(pairs),
@@ -91,20 +81,20 @@ def table_for(
 
 
 def cases_to_test(
-    card: ModelCard, files: dict[str, Path], table: Labels
-) -> tuple[Matching, dict[str, int], list[Failure]]:
-    """Also each slide's class, for those whose label is one of the model's."""
+    card: ModelCard, files: dict[str, Path], table: Labels, duplicates: StrPath | None
+) -> tuple[Matching, dict[str, int]]:
+    """Also each slide's class. A figure from only the classes that the model has would flatter it, so others stop."""
     matching, classes = table.match(files), card.classes
+    matching = replace(matching, cases=with_known_duplicates(matching.cases, duplicates, table.cases))
     matching.log_leftovers()
-    if card.trained_on.patients and (anonymous := sum(case.patient is None for case in matching.cases.values())):
+    if card.trained_on.has_patients and (anonymous := sum(case.patient is None for case in matching.cases.values())):
         log.warning("%d slides have no patient id, so they cannot be checked against the training patients", anonymous)
-    indices, failures = {}, []
-    for name, case in matching.cases.items():
-        if (index := classes.index(case.label)) is None:
-            cause = f"its label {case.label!r} is none of the model's classes ({', '.join(classes.names)})"
-            failures.append(
-                Failure(str(files[name]), cause, f"Correct row {case.row} of {table.path}, or check --label-column")
-            )
-        else:
-            indices[name] = index
-    return matching, indices, failures
+    truth = {name: index for name, case in matching.cases.items() if (index := classes.index(case.label)) is not None}
+    if strange := [case for name, case in matching.cases.items() if name not in truth]:
+        raise InputError(
+            table.path,
+            f"row {strange[0].row} has {strange[0].label!r}, which is none of the model's classes "
+            f"({', '.join(classes.names)}); {len(strange)} slides have such a label",
+            "Spell each label as the model does, empty those to leave out, or check --label-column",
+        )
+    return matching, truth

@@ -5,24 +5,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from histograph import options
-from histograph.discovery import generated_folder, is_generated, named_paths
+from histograph.discovery import named_paths
 from histograph.errors import Failure, UsageError
 from histograph.features.bag import Bag
 from histograph.features.recipe import Declaration
+from histograph.features.source import Source
 from histograph.grading.batch import Sample
 from histograph.grading.evidence import Evidence, find_evidence
 from histograph.grading.grader import Grader
 from histograph.grading.safeguards import require_coverage
 from histograph.grading.stored import StoredGrader
 from histograph.options import Inputs, RuntimeName, Scheduler, StrPath
+from histograph.outputs import OutputFolder
 from histograph.progress import log
 from histograph.reports.gallery import cards_of, write_gallery
 from histograph.reports.geojson import write_geojson
-from histograph.reports.grades import Prediction, write_predictions, write_tile_scores
-from histograph.reports.hits import write_hits
+from histograph.reports.grade_folder import OWNER, SIMILAR, GradeFolder, file_of
+from histograph.reports.grades import Prediction, write_tile_scores
 from histograph.reports.pictures import save_picture
-from histograph.retrieval.searching import Answer, Query, Searcher
+from histograph.retrieval.queries import Query
+from histograph.retrieval.searching import Answer, Searcher
 from histograph.retrieval.store import open_store
+from histograph.slides.masks import mask_files
 from histograph.slides.slide import Box
 from histograph.storage import exclusive_folder, scratch_folder
 from histograph.workflows.gathering import gather
@@ -48,6 +52,7 @@ def predict(
     inputs: Inputs,
     *,
     out: StrPath,
+    overwrite: bool = False,
     archive: StrPath | None = None,
     heatmaps: bool = True,
     coverage: float = options.COVERAGE,
@@ -62,12 +67,14 @@ def predict(
 ) -> Predictions:
     """Grade slides, and write `predictions.csv`, `heatmaps/<id>.png` and `tiles/<id>.csv` to `out`.
 
-    Slides are encoded as the model's training slides were, into `out/features`.
+    Slides are encoded as the model's training slides were, into `out/features`. A second call with the same model
+    adds its rows to the table, and removes what a changed slide outdates.
 
     Args:
         model: The folder that `train` wrote.
         inputs: Slides, plain images, feature files, or folders of them.
         out: The folder for the results.
+        overwrite: Delete the grades that `out` holds, even another model's.
         archive: Also write `similar.csv` and `similar/<id>.png`: cases like the tiles that drove each grade.
         heatmaps: Whether to write each slide's evidence: heatmap, tamper map, tile scores, GeoJSON and report.
         coverage: How often the conformal set should hold the true class.
@@ -103,40 +110,46 @@ def predict(
         searcher = None if archive is None else Searcher(held.enter_context(open_store(Path(archive))), _SIMILAR)
         if searcher is not None:
             searcher.recipe.require(grader.card.recipe, str(archive))
+        output = OutputFolder.of(folder, OWNER, [*files.values(), *mask_files(mask), weights, key])
         held.enter_context(exclusive_folder(folder))
+        grades = GradeFolder(output, stored.card_sha256, grader.card.classes, follower.tiler, overwrite)
+        if heatmaps:
+            output.check_generated("qupath", "heatmaps", "slide-reports")
+        if searcher is not None:
+            output.check(SIMILAR)
+            output.check_generated("similar")
+        files, refused = grades.admit(files, coverage)
         # Features from an earlier run are under no seal.
         features = folder / "features" if key is None else held.enter_context(scratch_folder(folder))
         follower = replace(follower, workers=held.enter_context(workers_for(files, folder, scheduler, runtime)))
-        grading = _Grading(stored, coverage, folder if heatmaps else None)
+        grading = _Grading(stored, coverage, output if heatmaps else None)
         graded, failed = follower.apply(grading, files, features, "Grading")
-        predictions = [prediction for prediction, _ in graded]
-        similar = [answer for _, tiles in graded if searcher for answer in _find_similar(searcher, tiles, folder)]
+        predictions = [prediction for prediction, _, _ in graded]
+        similar = [answer for _, _, tiles in graded if searcher for answer in _find_similar(searcher, tiles, output)]
         if (
             grader.safeguards
             and grader.safeguards.tamper
             and (count := sum(p.tamper_score is None for p in predictions))
         ):
             log.warning("%d feature files were not checked for tampering: they lack their pixels' texture", count)
-        if predictions or not (folder / "predictions.csv").exists():
-            write_predictions(folder / "predictions.csv", predictions, grader.card.classes)
-            if searcher is not None:
-                write_hits(folder / "similar.csv", similar)
-    return Predictions(folder, predictions, similar, failures + failed)
+        grades.add([(each, files[each.slide_id], source) for each, source, _ in graded], similar=similar)
+    return Predictions(folder, predictions, similar, failures + refused + failed)
 
 
 @dataclass(frozen=True)
 class _Grading:
     model: StoredGrader
     coverage: float
-    evidence_folder: Path | None
+    evidence_folder: OutputFolder | None
 
-    def __call__(self, bag: Bag) -> tuple[Prediction, list[Query]]:
+    def __call__(self, bag: Bag) -> tuple[Prediction, Source | None, list[Query]]:
         """Also the tiles that drove the grade."""
         grader, sample = self.model.grader, Sample.of(bag)
         prediction = grade_sample(grader, bag.id, sample, self.coverage)
         if self.evidence_folder is None:
-            return prediction, []
-        return prediction, _driving_tiles(bag, _explain(grader, bag, sample, prediction, self.evidence_folder))
+            return prediction, bag.source, []
+        evidence = _explain(grader, bag, sample, prediction, self.evidence_folder)
+        return prediction, bag.source, _driving_tiles(bag, evidence)
 
 
 def grade_sample(grader: Grader, slide_id: str, sample: Sample, coverage: float = options.COVERAGE) -> Prediction:
@@ -152,33 +165,38 @@ def grade_sample(grader: Grader, slide_id: str, sample: Sample, coverage: float 
     )
 
 
-def _explain(grader: Grader, bag: Bag, sample: Sample, prediction: Prediction, folder: Path) -> Evidence:
+def _explain(grader: Grader, bag: Bag, sample: Sample, prediction: Prediction, output: OutputFolder) -> Evidence:
     from histograph.reports.slide_page import draw_evidence, write_slide_page
 
     classes = grader.card.classes
     evidence = find_evidence(grader, sample, classes.names.index(prediction.prediction))
-    write_tile_scores(folder / "tiles" / f"{bag.id}.csv", bag, evidence, classes)
-    if bag.coords is not None and not bag.in_microns:
-        write_geojson(generated_folder(folder / "qupath") / f"{bag.id}.geojson", bag, evidence, classes)
     maps = draw_evidence(bag, prediction, evidence)
-    if is_generated(folder / "tamper"):
-        (folder / "tamper" / f"{bag.id}.png").unlink(missing_ok=True)
-    for name, picture in maps.items():
-        save_picture(picture, generated_folder(folder / name) / f"{bag.id}.png")
-    write_slide_page(generated_folder(folder / "slide-reports") / f"{bag.id}.html", bag, prediction, evidence, maps)
+    output.check(*(file_of(kind, bag.id) for kind in ("tiles", "qupath", "slide-reports", *maps)))
+    output.check_generated(*maps)
+    with output.file(file_of("tiles", bag.id)) as path:
+        write_tile_scores(path, bag, evidence, classes)
+    if bag.coords is not None and not bag.in_microns:
+        with output.file(file_of("qupath", bag.id), generated=True) as path:
+            write_geojson(path, bag, evidence, classes)
+    output.remove(file_of("tamper", bag.id))
+    for kind, picture in maps.items():
+        with output.file(file_of(kind, bag.id), generated=True) as path:
+            save_picture(picture, path)
+    with output.file(file_of("slide-reports", bag.id), generated=True) as path:
+        write_slide_page(path, bag, prediction, evidence, maps)
     return evidence
 
 
 def _driving_tiles(bag: Bag, evidence: Evidence) -> list[Query]:
-    boxes, fingerprint, queries = bag.boxes, bag.fingerprint, []
+    boxes, whole, queries = bag.boxes, Query.of(bag), []
     for tile in evidence.most_influential(_DRIVING_TILES):
         box = None if boxes is None else Box(*boxes[tile].tolist())
-        queries.append(Query(bag.id, bag.features[[tile]], None, fingerprint, box, bag.source))
+        queries.append(replace(whole, descriptor=bag.features[[tile]], box=box))
     return queries
 
 
-def _find_similar(searcher: Searcher, tiles: list[Query], folder: Path) -> list[Answer]:
+def _find_similar(searcher: Searcher, tiles: list[Query], output: OutputFolder) -> list[Answer]:
     answers = [searcher.search(tile, searcher.level_for("tile", exactly=False)) for tile in tiles]
-    picture = generated_folder(folder / "similar") / f"{answers[0].query}.png"
-    write_gallery([cards_of(answer) for answer in answers], picture)
+    with output.file(file_of("similar", answers[0].query), generated=True) as path:
+        write_gallery([cards_of(answer) for answer in answers], path)
     return answers

@@ -10,15 +10,17 @@ import numpy as np
 
 from histograph import options
 from histograph.cohort.diagnoses import find_diagnoses
+from histograph.cohort.known_duplicates import with_known_duplicates
 from histograph.cohort.labels import read_labels
 from histograph.cohort.names import read_breakhis_name
-from histograph.discovery import generated_folder, is_feature_file
-from histograph.encoders.hardened import hardened_on
+from histograph.cohort.seen import find_seen, not_counted
+from histograph.discovery import is_feature_file, named_paths
 from histograph.errors import Failure, HistographError
 from histograph.features.bag import Bag
 from histograph.features.recipe import Declaration
-from histograph.grading.overlap import TrainingSet
+from histograph.grading.overlap import seen_by_encoder
 from histograph.options import Inputs, Precision, RuntimeName, Split, StrPath, listed
+from histograph.outputs import OutputFolder
 from histograph.progress import log
 from histograph.reports.gallery import Card, write_gallery
 from histograph.reports.pairs import Pair, write_pairs
@@ -35,12 +37,14 @@ from histograph.retrieval.evaluation import (
     score,
 )
 from histograph.retrieval.methods import DEFAULT, PUBLISHED, find_method
+from histograph.slides.masks import mask_files
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import RecipeFollower, planned_recipe
 
 _BREAKHIS_NEIGHBOURS = 25
 _GALLERY_QUERIES = 5
+_RESULTS, _GALLERY, _PAIRS = "results.csv", "figures/gallery.png", "figures/embeddings.png"
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ def index_evaluate(
     labels: Inputs | None = None,
     label_column: str | None = None,
     patient_column: str | None = None,
+    duplicates: StrPath | None = None,
     method: Sequence[str] = (DEFAULT, *PUBLISHED),
     encoder: Sequence[str] = (),
     split: Split = "patient",
@@ -85,6 +90,7 @@ def index_evaluate(
         inputs: Plain images, slides, feature files, or folders of them.
         out: The folder for the results.
         labels: A table. Without one, class folders or BreakHis names tell.
+        duplicates: A table of pairs of slides that are of the same tissue. Each pair stays in one fold.
         method: The methods to compare.
         encoder: The encoders to compare; by default `dinov2-small`.
         split: `image` lets one patient be on both sides, as the paper does.
@@ -102,6 +108,12 @@ def index_evaluate(
         find_method(name)
     files, failures = gather(inputs, class_folders=labels is None)
     cases = find_diagnoses(files, read_labels(labels, label_column, patient_column, None, files) if labels else None)
+    cases = with_known_duplicates(cases, duplicates)
+    output = OutputFolder.of(
+        out, "index-evaluate", [*files.values(), *named_paths(labels or []), duplicates, *mask_files(mask), weights]
+    )
+    output.check(_RESULTS, _GALLERY, _PAIRS)
+    output.check_generated("figures")
     files = {name: path for name, path in files.items() if cases[name].label}
     if not files:
         raise HistographError("No image has a label. Give --labels, or put each class in a folder of its own.")
@@ -114,13 +126,13 @@ def index_evaluate(
     if split == "patient" and (anonymous := sum(cases[name].patient is None for name in files)):
         log.warning("%d images have no patient id, so each counts as a patient of its own", anonymous)
 
-    hardening = functools.cache(
-        lambda r: TrainingSet(hardened_on(r.encoder, r.weights_sha256, next(iter(encoders), None)))
-    )
+    hardening = functools.cache(lambda recipe: seen_by_encoder(recipe, next(iter(encoders), None)))
 
     def specimen_of(bag: Bag) -> Specimen:
-        hardening(bag.recipe).refuse_if_seen(str(files[bag.id]), bag.id, cases[bag.id].patient, bag.fingerprints)
-        return Specimen.of(bag, cases[bag.id], len(files))
+        specimen = Specimen.of(bag, cases[bag.id], len(files))
+        if seen := find_seen(hardening(bag.recipe), [specimen.identity]):
+            raise not_counted(files[bag.id], seen[bag.id])
+        return specimen
 
     results: list[Result] = []
     with exclusive_folder(folder):
@@ -137,7 +149,7 @@ def index_evaluate(
                 precision=precision,
                 binding=False,
             )
-            place = generated_folder(folder / "features") / re.sub(r"[^\w.-]+", "_", str(plan.encoder))
+            place = folder / "features" / re.sub(r"[^\w.-]+", "_", str(plan.encoder))
             specimens, failed = follower.apply(specimen_of, files, place, "Reading")
             failures += failed
             if not specimens:
@@ -148,14 +160,15 @@ def index_evaluate(
                 outcomes = [run_protocol(each.examples, method_name, protocol) for each in collections]
                 scored = [score(*pair, method_name, protocol) for pair in zip(collections, outcomes, strict=True)]
                 if not results:
-                    _write_figures(collections, outcomes, method_name, protocol, generated_folder(folder / "figures"))
+                    _write_figures(collections, outcomes, method_name, protocol, output)
                 results += scored + [mean_result(scored)] * (len(scored) > 1)
-        write_records(folder / "results.csv", results)
+        with output.file(_RESULTS) as path:
+            write_records(path, results)
     return SearchEvaluation(folder, results, failures)
 
 
 def _write_figures(
-    collections: list[Collection], outcomes: list[Outcome], method: str, protocol: SearchProtocol, folder: Path
+    collections: list[Collection], outcomes: list[Outcome], method: str, protocol: SearchProtocol, output: OutputFolder
 ) -> None:
     rng, rows = np.random.default_rng(protocol.seed), []
     for collection, outcome in zip(collections, outcomes, strict=True):
@@ -165,7 +178,8 @@ def _write_figures(
             marks = ["Query:", *("✓" if labels[hit] == labels[query] else "✗" for hit in outcome.hits[index])]
             shown = (collection.specimens[row] for row in (query, *outcome.hits[index][:10]))
             rows.append([_card(specimen, mark) for specimen, mark in zip(shown, marks, strict=False)])
-    write_gallery(rows, folder / "gallery.png")
+    with output.file(_GALLERY, generated=True) as path:
+        write_gallery(rows, path)
 
     collection, outcome = collections[0], outcomes[0]
     tested, pairs = outcome.first_queries, []
@@ -175,7 +189,8 @@ def _write_figures(
         cards = _card(collection.specimens[a]), _card(collection.specimens[b])
         pairs.append(Pair(cards, embeddings, collection.labels[a] == collection.labels[b]))
     if pairs:
-        write_pairs(pairs, f"Embeddings of held-out images: {method}", folder / "embeddings.png")
+        with output.file(_PAIRS) as path:
+            write_pairs(pairs, f"Embeddings of held-out images: {method}", path)
 
 
 def _card(specimen: Specimen, mark: str = "") -> Card:

@@ -1,11 +1,11 @@
 """The second half of `demo`: an attack changes a grade, and each defence answers."""
 
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from histograph.errors import Failure, UsageError
+from histograph.outputs import OutputFolder
 from histograph.reports.grades import Prediction
 from histograph.workflows.attacking import AttackedSlide, attack
 from histograph.workflows.hardening import Hardening, harden
@@ -30,19 +30,19 @@ class TamperDemo:
     failures: list[Failure]
 
 
-def show_tampering(root: Path, slide: Path, clean: Prediction, encoder: str) -> TamperDemo:
-    """`root` holds the demo's slides, labels, features and model."""
+def show_tampering(output: OutputFolder, slide: Path, clean: Prediction, encoder: str) -> TamperDemo:
+    """`output` holds the demo's slides, labels, features and model."""
+    root = output.path
     tampering = attack(root / "model", slide, out=root / "attack", attack=_ATTACK)
     attacked = tampering.folder / "attacked" / slide.name
     graded = predict(root / "model", attacked, out=root / "attack" / "predictions")
 
     storage, key = root / "storage", root / "keys" / "demo"
-    storage.mkdir(exist_ok=True)
     if not key.exists():
         keygen(out=key)
-    shutil.copy(slide, storage)
+    output.write(f"storage/{slide.name}", slide.read_bytes())
     seal(storage, key=key)
-    shutil.copy(attacked, storage)
+    output.write(f"storage/{slide.name}", attacked.read_bytes())
     verification = verify(storage, key=f"{key}.pub")
 
     hardening = _harden(root, encoder)
@@ -65,6 +65,7 @@ def _harden(root: Path, encoder: str) -> Hardening:
             encoder=encoder,
             teacher=root / "features",
             model="mean",
+            overwrite=True,  # an earlier demo may have needed another time
         )
 
     for minutes in _MINUTES[:-1]:

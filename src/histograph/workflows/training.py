@@ -1,8 +1,7 @@
 """`train`."""
 
-import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from histograph import options
@@ -11,21 +10,19 @@ from histograph.cohort.given_splits import read_splits
 from histograph.cohort.labels import read_labels
 from histograph.discovery import FEATURE_SUFFIXES, named_paths
 from histograph.errors import Failure, UsageError
-from histograph.features.calibration import copy_calibration
+from histograph.features.calibration import find_calibration
 from histograph.features.other_tools import clam_patches_of
 from histograph.features.recipe import Declaration
-from histograph.grading.dataset import Dataset
-from histograph.grading.folds import Fold, given_folds, stratified_folds
+from histograph.grading.decision import not_finite
+from histograph.grading.folds import given_folds, stratified_folds
 from histograph.grading.metrics import Metrics
+from histograph.grading.model_folder import ModelFolder
 from histograph.grading.settings import choose_settings
 from histograph.grading.sites import SiteReport
-from histograph.grading.training import Trained, train_grader
+from histograph.grading.training import name_run, train_grader
 from histograph.options import Decision, DenoiserName, Inputs, ModelName, Preset, StrPath
 from histograph.progress import log
-from histograph.reports.grades import Prediction, write_metrics, write_predictions
-from histograph.reports.tables import write_csv, write_json
-from histograph.reports.training_page import TRAINING_PAGE, write_training_page
-from histograph.storage import exclusive_folder
+from histograph.reports.training_files import write_cohort, write_figures, write_held_out
 from histograph.workflows.gathering import gather
 from histograph.workflows.labelled import cases_to_train_on, load_dataset
 from histograph.workflows.sealed_inputs import require_sealed
@@ -36,6 +33,8 @@ class Training:
     """What `train` did. Its figures are from slides held out by cross-validation."""
 
     folder: Path
+    results: Path
+    """The folder with the tables by slide, which the model's own folder does not hold."""
     classes: Classes
     metrics: Metrics
     sites: SiteReport | None
@@ -50,6 +49,8 @@ def train(
     *,
     labels: Inputs,
     out: StrPath,
+    results: StrPath | None = None,
+    overwrite: bool = False,
     label_column: str | None = None,
     patient_column: str | None = None,
     site_column: str | None = None,
@@ -76,7 +77,9 @@ def train(
     Args:
         features: Feature files (`.h5`, `.pt`, `.npy`), or folders of them.
         labels: A CSV, TSV or xlsx table with one row for each slide, or STAMP's pair of tables.
-        out: The model folder.
+        out: The model folder. It names no slide, patient or path.
+        results: The folder for the tables by slide. By default `<out>-results`.
+        overwrite: Replace a finished model of other data or settings in `out`.
         label_column: By default ISUP grade, Gleason score, `label` or the only other column.
         patient_column: By default `patient_id` or the like; else TCGA and BreakHis names tell.
         site_column: Adds figures by site, a leave-one-site-out run and a site-only baseline.
@@ -99,8 +102,7 @@ def train(
     settings = choose_settings(model, preset, denoiser, epochs, summary_head, decision)
     if folds < 2 or seed < 0:
         raise UsageError(f"--folds is {folds} and --seed is {seed}. Give 2 or more folds, and a seed of 0 or more.")
-    folder, features = Path(out), named_paths(features)
-    labels, splits = named_paths(labels), named_paths(splits or [])
+    features, labels, splits = named_paths(features), named_paths(labels), named_paths(splits or [])
     files, failures = gather(features, FEATURE_SUFFIXES)
     if key is not None:
         patches = {found.parent for path in files.values() if (found := clam_patches_of(path))}
@@ -112,53 +114,45 @@ def train(
         cases = {name: case for name, case in cases.items() if any(name in split.part_of for split in given)}
         log.info("The %d splits name %d of the %d labelled slides", len(given), len(cases), len(matching.cases))
 
-    with exclusive_folder(folder):
-        dataset, unreadable = load_dataset(files, cases, table, class_order, Declaration(encoder, mpp), folder)
+    read = [*files.values(), *labels, *(split.path for split in given), duplicates, key]
+    folder = ModelFolder.of(out, results, overwrite, read)
+    with folder.locked():
+        dataset, unreadable = load_dataset(files, cases, table, class_order, Declaration(encoder, mpp), Path(out))
         matching.log_leftovers()
-        if dataset.recipe.calibration:
-            copy_calibration(dataset.recipe.calibration, {path.parent for path in files.values()}, folder)
+        calibration, needed = dataset.recipe.calibration, {}
+        if calibration:
+            found = find_calibration(calibration, {path.parent for path in files.values()})
+            needed[found.name] = found.read_bytes()
         parts = given_folds(dataset, given) if given else stratified_folds(dataset, folds, seed)
-        trained = train_grader(dataset, settings, parts, seed, site_column is not None, folder / ".progress")
-        if dataset.recipe.weights_sha256 and any(sample.texture is None for sample in dataset.samples):
-            log.warning("Some features lack their pixels' texture, so this model has no tamper flag. Extract them anew")
-        _write(trained, dataset, parts, "given splits" if given else "stratified cross-validation", folder, seed)
-        shutil.rmtree(folder / ".progress")
-    unmatched = list(matching.without_label), matching.without_file
+        run = name_run(dataset, asdict(settings), [part.as_lists() for part in parts], seed)
+        with folder.training(run) as progress:
+            trained = train_grader(dataset, settings, parts, seed, site_column is not None, run, progress)
+            if dataset.recipe.weights_sha256 and any(sample.texture is None for sample in dataset.samples):
+                log.warning(
+                    "Some features lack their pixels' texture, so this model has no tamper flag. Extract them anew"
+                )
+            held_out, failures = trained.held_out, failures + unreadable
+            tested = dict(sorted({row: part.number for part in parts for row in part.tested.tolist()}.items()))
+            fold_of = {row: fold for row, fold in tested.items() if held_out.predictions[row] >= 0}
+            failures += [not_finite().as_failure(files[dataset.slides[row].id]) for row in tested if row not in fold_of]
+            split = {
+                "method": "given splits" if given else "stratified cross-validation",
+                "by": "patient" if dataset.patients.is_named.any() else "slide (no patient ids)",
+                "folds": len(parts),
+                "seed": seed,
+            }
+            folder.save(trained.grader, needed)
+            write_figures(folder, dataset, held_out, trained.metrics, sites=trained.sites, split=split)
+            write_held_out(folder, "cross_validation.csv", dataset, held_out, fold_of)
+            write_cohort(folder, dataset, matching.without_label, failures)
     return Training(
-        folder, dataset.classes, trained.metrics, trained.sites, *unmatched, _duplicates(dataset), failures + unreadable
+        folder.model.path,
+        folder.results.path,
+        dataset.classes,
+        trained.metrics,
+        trained.sites,
+        list(matching.without_label),
+        matching.without_file,
+        dataset.likely_duplicates,
+        failures,
     )
-
-
-def _duplicates(dataset: Dataset) -> list[tuple[str, str]]:
-    return [(dataset.slides[a].id, dataset.slides[b].id) for a, b in dataset.likely_duplicates]
-
-
-def _write(trained: Trained, dataset: Dataset, folds: list[Fold], method: str, folder: Path, seed: int) -> None:
-    names, held_out, slides = dataset.classes.names, trained.held_out, dataset.slides
-    fold_of = dict(sorted({row: fold.number for fold in folds for row in fold.tested.tolist()}.items()))
-    trained.grader.save(folder)
-    predictions = [
-        Prediction(
-            slides[row].id,
-            names[held_out.predictions[row]],
-            dict(zip(names, held_out.probabilities[row].tolist(), strict=True)),
-        )
-        for row in fold_of
-    ]
-    columns = {
-        "label": [names[dataset.labels[row]] for row in fold_of],
-        "patient": [slides[row].case.patient for row in fold_of],
-        "fold": list(fold_of.values()),
-    }
-    write_predictions(folder / "cross_validation.csv", predictions, dataset.classes, columns)
-    write_csv(folder / "likely_duplicates.csv", ["slide_id", "duplicate"], _duplicates(dataset))
-    write_json(folder / "curves.json", [fit.curve for fit in held_out.fitted])
-    split = {
-        "method": method,
-        "by": "patient" if any(columns["patient"]) else "slide (no patient ids)",
-        "folds": len(folds),
-        "seed": seed,
-        "fold_of": {slides[row].id: fold for row, fold in fold_of.items()},
-    }
-    write_metrics(folder / "metrics.json", trained.metrics, dataset.classes, sites=trained.sites, split=split)
-    write_training_page(folder, folder / TRAINING_PAGE)

@@ -42,6 +42,8 @@ class Found:
     box: Box | None
     """What was searched for, rounded to whole tiles."""
     hits: list[FoundCase]
+    likely_duplicates: list[str]
+    """Cases that were left out, as they look like duplicates of the query."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def _found(viewer: Viewer, answer: Answer) -> Found:
         FoundCase(h.id, h.label, _key(viewer, h.source), h.box, h.distance, h.label_of, h.patient, h.metadata)
         for h in answer.hits
     ]
-    return Found(answer.level, answer.close_match, answer.box, hits)
+    return Found(answer.level, answer.close_match, answer.box, hits, answer.likely_duplicates)
 
 
 def _key(viewer: Viewer, source: Source | None, checked: bool = True) -> str | None:

@@ -16,7 +16,7 @@ export function filterControls(onchange) {
   return { element, values };
 }
 
-export function gallery({ hits, close_match: isClose, level }) {
+export function gallery({ hits, close_match: isClose, level, likely_duplicates: alike }) {
   if (!hits.length) return notice("No case matches", "Loosen the filters. A slide's own patient is always left out.");
   const cards = hits.map((hit, index) => {
     const heading = [
@@ -30,5 +30,7 @@ export function gallery({ hits, close_match: isClose, level }) {
       hit.key ? h("a", { href: slideLink(hit.key, hit.box) }, heading) : heading,
       details.map(([name, value]) => value && h("div.quiet", {}, `${name} ${value}`)));
   });
-  return [isClose === false && h("p.caution", {}, "Nothing in the archive is close. These are only the least unlike."), h("ol.hits", {}, cards)];
+  return [isClose === false && h("p.caution", {}, "Nothing in the archive is close. These are only the least unlike."),
+    alike.length > 0 && h("p.quiet", {}, `Left out, as they look like duplicates of the query: ${alike.join(", ")}.`),
+    h("ol.hits", {}, cards)];
 }
