@@ -32,6 +32,7 @@ Stage = Literal["evasion", "poisoning"]
 Knowledge = Literal["white", "grey", "black"]
 Contender = Literal["graph-transformer", "no-denoiser", "chebnet", "gat", "vit", "abmil", "mean", "default"]
 Layout = Literal["clam", "trident", "stamp"]
+ExportTarget = Literal[Layout, "shareable"]
 Budget = float | str
 
 ENCODER = "dinov2-small"

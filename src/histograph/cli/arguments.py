@@ -34,7 +34,7 @@ def build_parser() -> ArgumentParser:
     add_command(commands, "encoders", "list_encoders", "list the encoders and their licences")
     _inspect(add_command(commands, "inspect", "inspect", "check a cohort and its labels before hours are spent on it"))
     _extract(add_command(commands, "extract", "extract", "cut slides into tiles and store their features"))
-    _export(add_command(commands, "export", "export", "write features in the layout of CLAM, TRIDENT or STAMP"))
+    _export(add_command(commands, "export", "export", "write features for CLAM, TRIDENT or STAMP, or a model to share"))
     _train(add_command(commands, "train", "train", "train a grader on features and labels"))
 
     predict = add_command(commands, "predict", "predict", "grade slides and draw heatmaps")
@@ -79,9 +79,10 @@ def _inspect(parser: ArgumentParser) -> None:
 
 def _export(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("features", nargs="+", metavar="FEATURES", help="feature files, or folders of them")
-    add("--to", required=True, choices=get_args(options.Layout), help="the tool")
-    add("--out", required=True, metavar="DIR", help="gets that tool's subfolders")
+    add("features", nargs="+", metavar="INPUT", help="features; or a model, and then any features to compare it on")
+    add("--to", required=True, choices=get_args(options.ExportTarget), help="the tool, or shareable for a model")
+    add("--out", required=True, metavar="DIR", help="gets that tool's subfolders, or the model")
+    add_overwrite_option(parser, "another model")
     add("--slide-mpp", type=float, metavar="MPP", help="the slides' pixel size, where the files do not record it")
     add_declarations(parser)
 

@@ -44,6 +44,14 @@ def _extraction(result: Extraction) -> Iterator[str]:
 
 
 def _export(result: Export) -> Iterator[str]:
+    if moved := result.moved:
+        yield f"{result.folder} holds the model without any vector of a single slide or tile."
+        yield (
+            f"Probabilities moved by {moved.mean:.3f} on average and {moved.largest:.3f} at most, and "
+            f"{moved.grades_changed} of {moved.slides} grades changed. This was measured on {moved.measured_on}."
+        )
+        yield "Someone who has a slide, or can guess a patient's id, can still tell whether it was trained on."
+        return
     places = ", ".join(sorted({str(file.parent) for file in result.files})) or result.folder
     yield f"{len(result.files)} exported to {places}; {len(result.failures)} failed."
 

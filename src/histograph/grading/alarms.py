@@ -19,6 +19,7 @@ from histograph.regression.tensors import StoredTensors
 TAMPER_FALSE_ALARMS, NOVELTY_FALSE_ALARMS = 0.05, 0.01
 _MOST_REFERENCES, _MOST_CALIBRATING = 2048, 8192
 _MOST_TILES_A_SLIDE = 64
+_SLIDES_POOLED = 20
 _FINE_COLOUR, _OTHERS = [1, 2], [0, 3, 4, 5, 6, 7, 8]  # columns of a texture
 _PEAK_HANDICAP = 1.0  # deviations: most of the false alarms are left to the mean, which catches more attacks
 _PARTS = 5
@@ -42,6 +43,22 @@ class NoveltyAlarm(StoredTensors):
         )
         scale = scale / _threshold(nearest, NOVELTY_FALSE_ALARMS).clamp_min(1e-6)
         return cls(scale=scale, references=references * scale)
+
+    def pooled(self) -> Self:
+        """With the means of groups of neighbouring slides in place of the slides, and its threshold set again."""
+        references, groups = self.references, max(len(self.references) // _SLIDES_POOLED, 1)
+        group_of = torch.full((len(references),), groups - 1)
+        for group in range(groups - 1):
+            (left,) = torch.nonzero(group_of == groups - 1, as_tuple=True)
+            outermost = left[(references[left] - references[left].mean(dim=0)).norm(dim=1).argmax()]
+            group_of[left[(references[left] - references[outermost]).norm(dim=1).argsort()[:_SLIDES_POOLED]]] = group
+        sizes = group_of.bincount()
+        means = references.new_zeros(groups, references.shape[1]).index_add(0, group_of, references) / sizes[:, None]
+        distances = torch.cdist(references, means)
+        # As if each slide had been left out of its own group's mean.
+        distances[torch.arange(len(references)), group_of] *= (sizes / (sizes - 1).clamp_min(1))[group_of]
+        threshold = _threshold(distances.amin(dim=1), NOVELTY_FALSE_ALARMS).clamp_min(1e-6)
+        return type(self)(scale=self.scale / threshold, references=means / threshold)
 
     @property
     def training_means(self) -> Tensor:

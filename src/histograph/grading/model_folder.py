@@ -73,7 +73,10 @@ class ModelFolder:
         self._clear_results(str(grader.card.run))
         self.write_model(grader, parts, [self.results.path / OWN_FOLDER])
 
-    def write_model(self, grader: Grader, parts: Mapping[str, bytes], private_folders: Sequence[Path] = ()) -> None:
+    def write_model(
+        self, grader: Grader, parts: Mapping[str, bytes], private_folders: Sequence[Path] = ()
+    ) -> list[str]:
+        """Returns the names of its files."""
         recipe = without_paths(replace(grader.card.recipe, hardened_on=None), private_folders)
         files = {**parts, **grader.files(replace(grader.card, recipe=recipe))}
         self.model.check(*files)
@@ -86,6 +89,7 @@ class ModelFolder:
                 self.model.remove(name)
                 with suppress(OSError):  # an encoder's folder, once it is empty
                     (self.model.path / name).parent.rmdir()
+        return list(files)
 
     def _clear_results(self, run: str) -> None:
         """Those of a model that has been moved away are kept, in a folder of their own."""

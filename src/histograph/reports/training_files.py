@@ -1,12 +1,16 @@
 """What `train` and `harden` write about a model: figures in its folder, and tables by slide beside it."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from histograph.errors import Failure
 from histograph.grading.crossvalidation import HeldOut
 from histograph.grading.dataset import Dataset
 from histograph.grading.metrics import Metrics
-from histograph.grading.model_folder import ModelFolder
+from histograph.grading.model_folder import RECORDS, ModelFolder
+from histograph.grading.sharing import Movement
+from histograph.progress import log
 from histograph.reports.grades import Prediction, write_metrics, write_predictions
 from histograph.reports.tables import write_csv, write_json
 from histograph.reports.training_page import TRAINING_PAGE, write_training_page
@@ -15,12 +19,8 @@ from histograph.reports.training_page import TRAINING_PAGE, write_training_page
 def write_figures(
     folder: ModelFolder, dataset: Dataset, held_out: HeldOut, metrics: Metrics, **context: object
 ) -> None:
-    with folder.model.file("metrics.json") as path:
-        write_metrics(path, metrics, dataset.classes, **context)
-    with folder.model.file("curves.json") as path:
-        write_json(path, [fit.curve for fit in held_out.fitted])
-    with folder.model.file(TRAINING_PAGE) as path:
-        write_training_page(folder.model.path, path)
+    curves = [fit.curve for fit in held_out.fitted]
+    _write_records(folder, lambda path: write_metrics(path, metrics, dataset.classes, **context), curves)
 
 
 def write_held_out(
@@ -54,3 +54,28 @@ def write_cohort(
         write_csv(
             path, ["slide", "reason"], [*without_label.items(), *((each.source, each.cause) for each in failures)]
         )
+
+
+def copy_figures(original: Path, folder: ModelFolder, moved: Movement) -> list[str]:
+    """For a shareable model. Figures by site go, since a small site's are nearly one patient's diagnosis."""
+    try:
+        metrics, curves = (json.loads((original / name).read_bytes()) for name in ("metrics.json", "curves.json"))
+    except (OSError, ValueError):
+        log.warning("%s has no record of its training, so its copy has no figures either", original)
+        return []
+    split = {key: value for key, value in metrics["split"].items() if key in ("method", "by", "folds", "seed")}
+    notes = [*metrics.get("notes", ()), "These figures are of the model that this shareable copy was made from."]
+    kept = {key: value for key, value in metrics.items() if key not in ("sites", "hardening")}
+    _write_records(
+        folder, lambda path: write_json(path, kept | {"split": split, "notes": notes, "moved": moved}), curves
+    )
+    return list(RECORDS)
+
+
+def _write_records(folder: ModelFolder, write_metrics_to: Callable[[Path], None], curves: object) -> None:
+    with folder.model.file("metrics.json") as path:
+        write_metrics_to(path)
+    with folder.model.file("curves.json") as path:
+        write_json(path, curves)
+    with folder.model.file(TRAINING_PAGE) as path:
+        write_training_page(folder.model.path, path)
