@@ -29,10 +29,8 @@ def main():
     row("model", "accuracy", "kappa", "AUROC", "calibration error", "accuracy by seed", "kappa by seed")
     for name in args.variant:
         out = args.work / "models" / f"{args.cohort}-{name}"
-        runs = [
-            histograph.train(features, labels=data / "labels.csv", out=out, seed=seed, **VARIANTS[name]).metrics
-            for seed in range(args.seeds)
-        ]
+        call = {"labels": data / "labels.csv", "out": out, "overwrite": True, **VARIANTS[name]}
+        runs = [histograph.train(features, seed=seed, **call).metrics for seed in range(args.seeds)]
         figures = np.array([[m.accuracy, m.kappa, m.auroc, m.calibration_error] for m in runs])
         row(name, *figures.mean(axis=0), *(figures[:, i].round(3).tolist() for i in range(2)))
 

@@ -19,8 +19,10 @@ def main():
     work = args.work / "composed"
     truth = {part: compose(args.data / "gleason-patches", work, part) for part in ("train", args.part)}
     features = {part: histograph.extract(work / part, out=work / f"{part}-features").folder for part in truth}
-    histograph.train(features["train"], labels=work / "train.csv", out=work / "model")
-    out = histograph.predict(work / "model", features[args.part], out=work / f"{args.part}-graded").folder
+    histograph.train(features["train"], labels=work / "train.csv", out=work / "model", overwrite=True)
+    out = histograph.predict(
+        work / "model", features[args.part], out=work / f"{args.part}-graded", overwrite=True
+    ).folder
 
     tumour, heat = [], []
     for name, grid in truth[args.part].items():
@@ -32,7 +34,7 @@ def main():
     row("slides", "tiles", "AUROC over all tiles", "mean AUROC within a slide")
     row(len(heat), sum(map(len, heat)), pooled, np.mean(within))
 
-    panda = histograph.predict(work / "model", args.data / "panda" / "train_images", out=work / "panda")
+    panda = histograph.predict(work / "model", args.data / "panda" / "train_images", out=work / "panda", overwrite=True)
     print(*(f"{each.slide_id} {each.caption}" for each in panda.predictions), f"Heatmap in {panda.folder}", sep="\n")
 
 

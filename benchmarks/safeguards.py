@@ -40,7 +40,7 @@ def main():
     args = parser.parse_args()
     test, cases = args.work / "bach-split/test", read_labels(args.data / "bach/labels.csv").cases
     found = histograph.predict(
-        args.model, args.inputs or test, out=args.work / "safeguards", heatmaps=False
+        args.model, args.inputs or test, out=args.work / "safeguards", heatmaps=False, overwrite=True
     ).predictions
     figures = {
         "accuracy": lambda p, label: p.prediction == label,
@@ -56,7 +56,9 @@ def main():
     for name, figure in figures.items():
         row(name, np.mean([figure(each, cases[each.slide_id].label) for each in found]), len(found))
     for other in args.other:
-        found = histograph.predict(args.model, other, out=args.work / "safeguards", heatmaps=False).predictions
+        found = histograph.predict(
+            args.model, other, out=args.work / "safeguards", heatmaps=False, overwrite=True
+        ).predictions
         row(f"unlike the training data: {other}", np.mean([each.novelty_score > 1 for each in found]), len(found))
 
     alarm, bach = Grader.load(args.work / args.model).safeguards.tamper, list(map(tiles_of, sorted(test.iterdir())))

@@ -15,7 +15,7 @@ def test_the_manuals_examples_run(tmp_path, tiny, monkeypatch, capsys):
             slide_file(tmp_path / f"{prefix}slides" / f"{n}.tiff", n, colour=(PINK, PURPLE)[n % 2])
         rows = "".join(f"{n},{('benign', 'tumour')[n % 2]}\n" for n in numbers)
         (tmp_path / f"{prefix}labels.csv").write_text(f"slide_id,label\n{rows}")
-    pages = ("cohorts.md", "extraction.md", "grading.md", "search.md", "auditing.md", "defences.md")
+    pages = ("cohorts.md", "extraction.md", "grading.md", "sharing.md", "search.md", "auditing.md", "defences.md")
     commands = [line for page in pages for block in manual_blocks(page, "sh") for line in block.splitlines()]
     assert len(commands) >= 9
     for command in commands:
