@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import faulty_reader
+import making
 import numpy as np
 import pytest
 import tifffile
@@ -12,7 +13,9 @@ from making import graded_bags, image_file, on_glass, slide_file, stained
 from PIL import Image
 
 import histograph
+from histograph.encoders.hub import fetch
 from histograph.features.reading import read_bag
+from histograph.grading.member import Member
 from histograph.parallel import guard
 from histograph.slides import isolated
 from histograph.slides.opening import open_slide
@@ -158,3 +161,63 @@ def test_every_real_file_gives_tiles_of_tissue_or_its_reason(data, tmp_path, tin
         assert expected[0] <= len(tiling.coords) <= expected[1], name
         # Judged apart from the detector: haematoxylin and eosin both absorb green most.
         assert ((green < red - 5) & (green < blue - 5)).mean(axis=(1, 2)).min() > 0.01, name
+
+
+def test_a_name_that_no_result_can_have_costs_one_slide(tmp_path):
+    bags = graded_bags(tmp_path / "bags", 12)
+    histograph.train(bags, labels=bags / "labels.csv", out=tmp_path / "m", folds=2, epochs=1, model="mean")
+    names = ["two\nlines", "x" * 252, "é" * 120]
+    inputs = [(bags / f"s0{number}.h5").rename(tmp_path / f"{name}.h5") for number, name in enumerate(names)]
+    result = histograph.predict(tmp_path / "m", inputs, out=tmp_path / "p")
+    assert [each.slide_id for each in result.predictions] == names[2:]
+    assert len(result.failures) == 2 and not any("\n" in str(failure) for failure in result.failures)
+
+
+def test_probabilities_that_are_not_finite_fail_their_slide(tmp_path, monkeypatch):
+    bags, forward = graded_bags(tmp_path / "bags", 12), Member.forward
+    (
+        np.save(bags / "odd.npy", np.ones((99, 12))),
+        (labels := bags / "labels.csv").write_text(labels.read_text() + "\nodd,x,A,0"),
+    )
+    monkeypatch.setattr(Member, "forward", lambda self, batch: forward(self, batch) / (batch.sizes[:, None] != 99) * 1)
+    results = [
+        histograph.train(bags, labels=labels, out=tmp_path / "m", folds=2, epochs=1, model="mean"),
+        histograph.predict(tmp_path / "m", bags, out=tmp_path / "p", heatmaps=False),
+        histograph.audit(tmp_path / "m", bags, labels=labels, out=tmp_path / "a", attack="feature-noise@1"),
+    ]
+    assert [list(causes(result)) for result in results] == [["odd.npy"]] * 3
+    assert "not finite" in results[1].failures[0].cause and "nan" not in (tmp_path / "p/predictions.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[" * 100_000 + "]" * 100_000,
+        '{"features":' * 600 + "[]" + "}" * 600,
+        '{"type":"Polygon","coordinates":[[[0,0],[1e300,0],[0,1e300]]]}',
+        '{"type":"Polygon","coordinates":[[[0,0],[1' + "0" * 400 + ",0],[0,1]]]}",
+    ],
+    ids=["nested lists", "nested features", "far away", "huge integer"],
+)
+def test_strange_geojson_costs_one_slide(tmp_path, tiny, text):
+    (tmp_path / "mask.geojson").write_text(text)
+    result = histograph.extract(
+        slide_file(tmp_path / "a.tiff"), out=tmp_path / "f", encoder=tiny, mask=tmp_path / "mask.geojson"
+    )
+    assert "cannot be read as outlines" in result.failures[0].cause
+
+
+@pytest.mark.parametrize("arguments", [["encoders"], ["encoders", "--json"], ["--help"]])
+def test_a_reader_that_stops_early_causes_no_traceback(arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([sys.executable, "-m", "histograph", *arguments], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert done.stderr == b""
+
+
+def test_a_failed_download_fails_its_test_in_ci(monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    with pytest.raises(pytest.fail.Exception, match=r"holds no model\.safetensors"):
+        monkeypatch.setattr(making, "find_encoder", lambda name: fetch("/no/such/folder", ("model.safetensors",)))
+        making.pretrained("resnet18")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -176,7 +177,8 @@ def _run(
     with progress_bar("Auditing", sum(len(left) for left, _ in pending.values()), "attacks") as bar:
         if not workers.are_elsewhere:
             work = replace(work, on_trial=bar.update)
-            _announce(work, arena.subject(names[0], None), folds[names[0]], list(pending.values()))
+            with suppress(InputError):  # the slide fails again below, and is reported there
+                _announce(work, arena.subject(names[0], None), folds[names[0]], list(pending.values()))
         for name, result in workers.each(work, slides):
             if isinstance(result, InputError):
                 arena.fail(name, result)
