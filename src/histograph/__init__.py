@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from histograph.workflows.catalogue import list_attacks, list_encoders
     from histograph.workflows.comparing import compare
     from histograph.workflows.demonstration import demo
+    from histograph.workflows.encoder_comparison import compare_encoders
     from histograph.workflows.evaluation import evaluate
     from histograph.workflows.exporting import export
     from histograph.workflows.extraction import extract
@@ -31,6 +32,7 @@ _WORKFLOWS = {
     "attack": "attacking",
     "audit": "auditing",
     "compare": "comparing",
+    "compare_encoders": "encoder_comparison",
     "list_attacks": "catalogue",
     "harden": "hardening",
     **dict.fromkeys(("keygen", "seal", "verify"), "sealing"),
@@ -58,6 +60,7 @@ __all__ = [
     "attack",
     "audit",
     "compare",
+    "compare_encoders",
     "demo",
     "evaluate",
     "export",

@@ -53,15 +53,15 @@ def test_openvino_is_first_used_by_one_thread_alone(tiny, tmp_path, monkeypatch)
     assert callers == [threading.get_ident()]
 
 
-@pytest.mark.parametrize("architecture", ["resnet18", "resnet26"])
-def test_equalising_changes_the_weights_but_not_the_features(tmp_path, architecture):
-    network = build_network(find_encoder(str(encoder_folder(tmp_path, architecture=architecture))))
+@pytest.mark.parametrize(("architecture", "readout"), [("resnet18", ""), ("resnet26", ""), ("resnet18", "@1,2,3")])
+def test_equalising_changes_the_weights_but_not_the_features(tmp_path, architecture, readout):
+    network = build_network(find_encoder(f"{encoder_folder(tmp_path, architecture=architecture)}{readout}"))
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.weight.uniform_(0.2, 1.5), module.bias.normal_(0, 0.2)
-    weights, expected = network.backbone.layer2[1].conv1.weight.clone(), network(torch.from_numpy(TILES))
+    weights, expected = network.model.layer2[1].conv2.weight.clone(), network(torch.from_numpy(TILES))
     equalise_channels(network, TILES)
-    assert not torch.allclose(network.backbone.layer2[1].conv1.weight, weights)
+    assert not torch.allclose(network.model.layer2[1].conv2.weight, weights)
     assert torch.allclose(network(torch.from_numpy(TILES)), expected, atol=1e-4)
 
 

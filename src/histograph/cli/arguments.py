@@ -31,7 +31,7 @@ def build_parser() -> ArgumentParser:
 
     demo = add_command(commands, "demo", "demo", "run the whole pipeline on a small synthetic cohort")
     demo.add_argument("folder", nargs="?", metavar="DIR", help=f"where to work (default: {options.DEMO_FOLDER})")
-    add_command(commands, "encoders", "list_encoders", "list the encoders and their licences")
+    _encoders(add_command(commands, "encoders", "list_encoders", "list the encoders, or compare them on a cohort"))
     _inspect(add_command(commands, "inspect", "inspect", "check a cohort and its labels before hours are spent on it"))
     _extract(add_command(commands, "extract", "extract", "cut slides into tiles and store their features"))
     _export(add_command(commands, "export", "export", "write features for CLAM, TRIDENT or STAMP, or a model to share"))
@@ -64,6 +64,22 @@ def build_parser() -> ArgumentParser:
     add_defence_commands(commands)
     _serve(add_command(commands, "serve", "serve", "open the viewer in a browser on this machine"))
     return parser
+
+
+def _encoders(listing: ArgumentParser) -> None:
+    commands = listing.add_subparsers(title="commands", metavar="[COMMAND]")
+    parser = add_command(commands, "compare", "compare_encoders", "score each encoder and depth, and recommend one")
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="slides, plain images, or folders of them")
+    add_label_options(parser)
+    add_class_options(parser)
+    add_encoder_option(parser, nargs="+", action="extend")
+    add("--sample", type=int, metavar="N", help=f"how many slides to draw (default: {options.SAMPLED_SLIDES})")
+    add("--tiles", type=int, metavar="N", help=f"how many tiles to draw from each (default: {options.SAMPLED_TILES})")
+    add("--seed", type=int, metavar="N", help="(default: 0)")
+    add("--out", metavar="CSV", help="write the table")
+    add_tiling_options(parser)
+    add_pixel_options(parser)
 
 
 def _inspect(parser: ArgumentParser) -> None:

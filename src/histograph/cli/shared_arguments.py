@@ -35,7 +35,8 @@ def add_encoder_option(parser: ArgumentParser, **more: Any) -> None:
     parser.add_argument(
         "--encoder",
         metavar="NAME",
-        help=f"one of `histograph encoders`, or a timm or Hugging Face id (default: {options.ENCODER})",
+        help="one of `histograph encoders`, or a timm or Hugging Face id; NAME@6 reads it after block 6 "
+        f"(default for new features: {options.ENCODER})",
         **more,
     )
 

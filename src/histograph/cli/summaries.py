@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from histograph import options
 from histograph.cli import retrieval_summaries, robustness_summaries
 from histograph.cli.columns import MOST_ROWS, columns
 from histograph.cli.inspection_summary import inspection
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from histograph.grading.metrics import Metrics
     from histograph.reports.grades import Prediction
     from histograph.workflows.demonstration import Demo
+    from histograph.workflows.encoder_comparison import EncoderComparison
     from histograph.workflows.evaluation import Evaluation
     from histograph.workflows.exporting import Export
     from histograph.workflows.hardening import Hardening
@@ -32,6 +34,24 @@ def _encoders(entries: list[EncoderEntry]) -> Iterator[str]:
     yield from columns([("name", "trained on", "width", "px", "licence"), *rows])
     yield "\nPathology encoders are stronger on tissue: choose one if its licence fits your use."
     yield "Any timm name or Hugging Face id works too, and --weights takes a local file."
+    yield "NAME@6 reads an encoder after block 6. `histograph encoders compare` finds the best depth for your slides."
+
+
+def _encoder_comparison(result: EncoderComparison) -> Iterator[str]:
+    rows = [
+        (
+            *(s.encoder, f"{s.auroc:.3f}", f"{s.auroc_low:.2f} to {s.auroc_high:.2f}", f"{s.balanced_accuracy:.3f}"),
+            *(s.width, f"{s.tiles_per_second:.1f}", f"{s.hours:.2g}" if s.hours < 1 else f"{s.hours:.1f}"),
+        )
+        for s in result.scores
+    ]
+    yield from columns([("encoder", "AUROC", "95% interval", "balanced accuracy", "width", "tiles/s", "hours"), *rows])
+    yield f"\nCross-validated on {result.slides} slides, with folds and intervals over {result.intervals_over}."
+    yield f"Speeds are estimates for this machine, and the hours are for all {result.cohort_size} slides."
+    chosen = next(score for score in result.scores if score.encoder == result.recommended)
+    if chosen.auroc_low <= 0.5:
+        yield "The recommended one is not clearly above chance. Check the labels, or raise --sample and --tiles."
+    yield f"Recommended: --encoder {result.recommended}, the fastest within {options.AS_GOOD} of the best AUROC."
 
 
 def _extraction(result: Extraction) -> Iterator[str]:
@@ -182,6 +202,7 @@ SUMMARIES: dict[str, Callable[[Any], Iterator[str]]] = {
     "index_remove": retrieval_summaries.changes,
     "search": retrieval_summaries.answers,
     "list_encoders": _encoders,
+    "compare_encoders": _encoder_comparison,
     "predict": _predictions,
     "train": _training,
 }

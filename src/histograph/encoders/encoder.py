@@ -7,6 +7,7 @@ from typing import Any
 
 from histograph.encoders import hardened
 from histograph.encoders.hub import fetch
+from histograph.encoders.readout import Readout
 from histograph.encoders.table import ENCODERS, EncoderEntry, Preprocessing
 from histograph.errors import InputError, UsageError
 from histograph.storage import hash_file, hash_values, remembered_hash
@@ -27,7 +28,8 @@ class Encoder:
         """Changes whenever the features would."""
         entry = self.entry
         config = hash_file(fetch(entry.repository, ("config.json",))) if not entry.architecture else None
-        return hash_values(entry.family, entry.architecture, config, asdict(entry.preprocessing), self.weights_hash)
+        described = asdict(entry.preprocessing), str(entry.readout)
+        return hash_values(entry.family, entry.architecture, config, *described, self.weights_hash)
 
     @property
     def hardened_on(self) -> str | None:
@@ -48,7 +50,8 @@ def _on_this_machine(entry: EncoderEntry, weights: Path, weights_hash: str, has_
 def find_encoder(name: str, weights: Path | None = None) -> Encoder:
     """Resolve a name in the table, a timm name, a Hugging Face id, a folder laid out like one, or a hardened model.
 
-    `weights` replaces the published weights. Nothing is ever put in place of an encoder that fails.
+    Any of them may end in a readout, such as `@6`. `weights` replaces the published weights. Nothing is ever put
+    in place of an encoder that fails.
     """
     entry = _entry(name)
     if weights is not None and not weights.is_file():
@@ -58,6 +61,14 @@ def find_encoder(name: str, weights: Path | None = None) -> Encoder:
 
 
 def _entry(name: str) -> EncoderEntry:
+    base, _, written = name.rpartition("@")
+    if not base or Path(name).exists() or "/" in written:
+        return _named_entry(name)
+    readout = Readout.parse(written)
+    return _named_entry(base).read_at(readout)
+
+
+def _named_entry(name: str) -> EncoderEntry:
     bare = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("hf:")
     for entry in ENCODERS.values():
         if bare.lower() in (entry.name, entry.repository.lower()):

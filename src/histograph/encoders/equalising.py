@@ -12,18 +12,22 @@ from torch import Tensor, nn
 
 from histograph.arrays import Pixels
 from histograph.encoders.networks import TileNetwork
+from histograph.encoders.truncation import Truncated
 
 _STRENGTH = 0.5  # 1 would even out the activations fully, and move all the imbalance to the weights
 
 
 def equalise_channels(network: TileNetwork, tiles: Pixels) -> None:
     """Rewrite a plain timm ResNet in place; leave any other network as it is."""
-    blocks = _plain_blocks(network.backbone)
+    model: Any = network.model
+    blocks = _plain_blocks(model)
     if not blocks:
         return
     peaks = _channel_peaks(network, tiles)
-    makers: list[Any] = [network.backbone.bn1]
+    makers: list[Any] = [model.bn1]
     readers: list[Any] = []
+    read = network.backbone.readout.blocks if isinstance(network.backbone, Truncated) else ()
+    features = {module for stage in read for module in getattr(model, f"layer{stage}").modules()}
     for block in blocks:
         convolutions = [m for m in block.children() if isinstance(m, nn.Conv2d)]
         norms = [m for m in block.children() if isinstance(m, nn.BatchNorm2d)]
@@ -32,7 +36,8 @@ def equalise_channels(network: TileNetwork, tiles: Pixels) -> None:
         # Along a stage, all blocks add to and read from the same channels.
         readers.append(convolutions[0])
         if block.downsample is not None:
-            _rescale(makers, [*readers, block.downsample[0]], peaks)
+            if makers[-1] not in features:  # channels that are read out must keep their scale
+                _rescale(makers, [*readers, block.downsample[0]], peaks)
             makers, readers = [block.downsample[1]], []
         makers.append(norms[-1])
 
@@ -43,7 +48,7 @@ def _plain_blocks(model: Any) -> list[Any]:
     if type(model) is not ResNet:
         return []
     plain = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.MaxPool2d)
-    stages = [model.layer1, model.layer2, model.layer3, model.layer4]
+    stages = [stage for stage in (model.layer1, model.layer2, model.layer3, model.layer4) if list(stage.children())]
     parts = [m for part in (model.bn1, model.act1, model.maxpool, *stages) for m in part.modules()]
     blocks = [block for stage in stages for block in stage]
     simple = all(

@@ -1,6 +1,7 @@
 """Building an encoder's PyTorch network from its weights, strictly. It is differentiable in its pixels."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import safetensors.torch
@@ -12,8 +13,10 @@ from histograph.encoders import layouts
 from histograph.encoders.encoder import Encoder
 from histograph.encoders.hub import fetch
 from histograph.encoders.layouts import Weights
+from histograph.encoders.readout import Readout
 from histograph.encoders.table import EncoderEntry, Family, Preprocessing
-from histograph.errors import HistographError, InputError, briefly
+from histograph.encoders.truncation import CannotBeRead, Truncated, has_class_token, truncate
+from histograph.errors import HistographError, InputError, UsageError, briefly
 
 
 class TileNetwork(nn.Module):
@@ -29,17 +32,24 @@ class TileNetwork(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(1, 3, 1, 1))
 
     def forward(self, tiles: Tensor) -> Tensor:
+        return self.backbone(self.normalised(tiles))
+
+    def normalised(self, tiles: Tensor) -> Tensor:
         x = tiles.permute(0, 3, 1, 2).float()
         size = self.preprocessing.size_px
         if x.shape[2] != size or x.shape[3] != size:
             x = functional.interpolate(x, size, mode=self.preprocessing.interpolation, antialias=True)
             x = x.clamp(0, 255)
-        return self.backbone((x - self.mean) / self.std)
+        return (x - self.mean) / self.std
+
+    @property
+    def model(self) -> nn.Module:
+        """timm's or transformers' own, without the pooling around it."""
+        return self.backbone.model if isinstance(self.backbone, _Pooled | Truncated) else self.backbone
 
     def weights(self) -> Weights:
         """In a layout that `build_network` reads back."""
-        stored = self.backbone.model if isinstance(self.backbone, _Pooled) else self.backbone
-        return {key: value.detach().cpu().contiguous() for key, value in stored.state_dict().items()}
+        return {key: value.detach().cpu().contiguous() for key, value in self.model.state_dict().items()}
 
 
 def build_network(encoder: Encoder) -> TileNetwork:
@@ -49,6 +59,8 @@ def build_network(encoder: Encoder) -> TileNetwork:
         backbone = _BUILDERS[entry.family](entry, _read_weights(encoder))
     except HistographError:
         raise
+    except CannotBeRead as error:
+        raise UsageError(f"{entry.name}: this network {error}. Change or leave out what follows the @.") from error
     except Exception as error:  # torch, safetensors and transformers each have their own
         raise InputError(
             encoder.weights,
@@ -72,19 +84,16 @@ def _timm(entry: EncoderEntry, weights: Weights, **arguments: Any) -> nn.Module:
     model = timm.create_model(entry.architecture, num_classes=0, **arguments)
     classifiers = model.pretrained_cfg["classifier"]
     heads = tuple(f"{name}." for name in ([classifiers] if isinstance(classifiers, str) else classifiers))
+    whole = set(model.state_dict())
+    network = truncate(model, entry.readout) if entry.readout else model
     own = model.state_dict()
-    model.load_state_dict({k: v for k, v in weights.items() if k in own or not k.startswith(heads)})
-    return model
+    model.load_state_dict({k: v for k, v in weights.items() if k in own or not (k in whole or k.startswith(heads))})
+    return network
 
 
 def _short_resnet(entry: EncoderEntry, weights: Weights) -> nn.Module:
     """Without the last stage, which holds most of the weights: small enough to harden on a CPU."""
-    import timm
-
-    model = timm.create_model(entry.architecture, num_classes=0)
-    model.layer4 = nn.Identity()
-    model.load_state_dict({key: value for key, value in weights.items() if not key.startswith(("layer4.", "fc."))})
-    return model
+    return _timm(replace(entry, readout=entry.readout or Readout((3,))), weights)
 
 
 def _dinov2(entry: EncoderEntry, weights: Weights) -> nn.Module:
@@ -118,8 +127,7 @@ class _Pooled(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        names = [name for name, _ in model.named_parameters()]
-        self.has_class_token = any(name.endswith(("cls_token", "class_embedding")) for name in names)
+        self.has_class_token = has_class_token(model)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.model(pixel_values=x).last_hidden_state
@@ -139,10 +147,13 @@ def _transformers(entry: EncoderEntry, weights: Weights) -> nn.Module:
         None, config=config, state_dict=weights, dtype=torch.float32, output_loading_info=True
     )
     unused = ("pooler", "classifier", "mask_token", "position_ids", "num_batches_tracked")
-    odd = [*report["missing_keys"], *report["unexpected_keys"]]
+    vision, whole = getattr(model, "vision_model", model), set(model.state_dict())
+    network = truncate(vision, entry.readout) if entry.readout else _Pooled(vision)
+    cut_off = whole - set(model.state_dict())
+    odd = {*report["missing_keys"], *report["unexpected_keys"]} - cut_off
     if wrong := sorted(key for key in odd if not any(part in key for part in unused)):
         raise ValueError(f"missing or unexpected: {', '.join(wrong)}")
-    return _Pooled(getattr(model, "vision_model", model))
+    return network
 
 
 _BUILDERS: dict[Family, Callable[[EncoderEntry, Weights], nn.Module]] = {

@@ -43,7 +43,12 @@ def calibrate(encoder: Encoder, tiles: Pixels) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         openvino.save_model(quantised, Path(folder, "model.xml"), compress_to_fp16=False)
         parts = {part: np.fromfile(Path(folder, f"model.{part}"), np.uint8) for part in _PARTS}
-    return safetensors.numpy.save(parts, {"weights_sha256": encoder.weights_hash})
+    return safetensors.numpy.save(parts, _made_for(encoder))
+
+
+def _made_for(encoder: Encoder) -> dict[str, str]:
+    """One key, since safetensors writes several in no fixed order and the file is known by its hash."""
+    return {"identity": encoder.identity} if encoder.entry.readout else {"weights_sha256": encoder.weights_hash}
 
 
 def _without_mean_error(quantised: Any, exact: Any, inputs: list[Pixels]) -> Any:
@@ -85,7 +90,7 @@ def _settings(model: Any) -> dict[str, Any]:
 def read_calibrated(path: Path, encoder: Encoder) -> Any:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            if file.metadata()["weights_sha256"] != encoder.weights_hash:
+            if file.metadata() != _made_for(encoder):
                 raise InputError(path, f"was not made for {encoder.entry.name}", "Check --encoder and --weights")
             xml, weights = (file.get_tensor(part).tobytes() for part in _PARTS)
         return core().read_model(xml, weights)

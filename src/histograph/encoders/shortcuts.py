@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from histograph.encoders.networks import TileNetwork
+from histograph.encoders.truncation import Truncated
 
 
 def take_shortcuts(network: TileNetwork) -> TileNetwork:
@@ -12,7 +13,7 @@ def take_shortcuts(network: TileNetwork) -> TileNetwork:
     from timm.layers import Attention, LayerScale
     from timm.models.vision_transformer import Block, VisionTransformer
 
-    vit: Any = network.backbone
+    vit: Any = network.model
     if type(vit) is not VisionTransformer or any(
         type(block) is not Block or type(block.attn) is not Attention or getattr(block.attn, "gate", None)
         for block in vit.blocks
@@ -26,7 +27,9 @@ def take_shortcuts(network: TileNetwork) -> TileNetwork:
                 setattr(block, name, nn.Identity())
     last = vit.blocks[-1]
     plain = all(isinstance(norm, nn.Identity) for norm in (last.attn.q_norm, last.attn.k_norm, last.attn.norm))
-    if vit.global_pool == "token" and plain and last.attn.qkv.bias is not None:
+    backbone = network.backbone
+    only_class = backbone.readout.pooling == "class" if isinstance(backbone, Truncated) else vit.global_pool == "token"
+    if only_class and plain and last.attn.qkv.bias is not None:
         del vit.blocks[-1]
         vit.blocks.add_module("last", _ClassTokenBlock(last))
     return network

@@ -1,7 +1,9 @@
 """The encoders known by name. To add one, add an entry."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from histograph.encoders.readout import Readout
 
 Family = Literal["timm", "dinov2", "ctranspath", "transformers", "short-resnet"]
 Interpolation = Literal["bilinear", "bicubic"]
@@ -32,6 +34,18 @@ class EncoderEntry:
     preprocessing: Preprocessing = Preprocessing()
     files: tuple[str, ...] = ("model.safetensors", "pytorch_model.bin")
     """The weights are in the first of these that exists."""
+    readout: Readout | None = None
+    """None is the network's own output."""
+
+    @property
+    def base_name(self) -> str:
+        """Without the readout that the user may have added."""
+        return self.name.removesuffix(f"@{self.readout}")
+
+    def read_at(self, readout: Readout) -> Self:
+        if readout == self.readout:
+            return self
+        return replace(self, name=f"{self.base_name}@{readout}", readout=readout, width=None)
 
 
 _HALVES = (0.5, 0.5, 0.5)

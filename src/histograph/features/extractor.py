@@ -25,7 +25,7 @@ from histograph.encoders.runtime import (
 from histograph.encoders.self_check import CHECKED_TILES
 from histograph.errors import HistographError, UsageError
 from histograph.features.calibration import calibration_name, keep_calibration, make_calibration, sample_tiles
-from histograph.features.files import description_of
+from histograph.features.files import recipes_of
 from histograph.features.recipe import Recipe
 from histograph.features.tiler import Tiler
 from histograph.options import Precision, RuntimeName
@@ -90,12 +90,13 @@ class Extractor(Portable):
 
     def recipe(self, width: int, scale_known: bool) -> Recipe:
         encoder, settings = self.encoder, self.tiler.settings
+        _, preprocessing, readout = _network_of(encoder)
         return Recipe(
             width,
             encoder.entry.name,
             encoder.weights_hash,
             str(encoder.weights.absolute()) if encoder.has_own_weights else None,
-            json.dumps(asdict(encoder.entry.preprocessing)),
+            preprocessing,
             self.precision,
             self._calibration_hash,
             settings.mpp if scale_known else None,
@@ -104,6 +105,7 @@ class Extractor(Portable):
             self.tiler.views,
             self.tiler.whole_image_only,
             encoder.hardened_on,
+            readout,
         )
 
 
@@ -123,7 +125,8 @@ def settle_extractor(
     It is otherwise the fastest that all the workers offer.
     """
     is_free = precision == "auto"
-    earlier = following or _earlier_recipe(folder, encoder)
+    alike = (each for each in recipes_of(folder.glob("*.h5")) if each.network == _network_of(encoder))
+    earlier = following or next(alike, None)
     if calibration is not None and precision not in ("auto", "int8"):
         raise UsageError(f"--calibration is for int8, not {precision}. Leave one of the two out.")
     if calibration is None and earlier and earlier.calibration and precision in ("auto", "int8"):
@@ -167,8 +170,7 @@ def _passes(extractor: Extractor, slides: dict[str, Path]) -> bool:
     return extractor.runtime.passes(lambda: sample_tiles(slides, extractor.tiler, CHECKED_TILES, seed), afresh=True)
 
 
-def _earlier_recipe(folder: Path, encoder: Encoder) -> Recipe | None:
-    for path in sorted(folder.glob("*.h5"), key=lambda path: -path.lstat().st_mtime):
-        if (description := description_of(path)) and description[0].weights_sha256 == encoder.weights_hash:
-            return description[0]
-    return None
+def _network_of(encoder: Encoder) -> tuple[str, str, str | None]:
+    """As `Recipe.network`."""
+    entry = encoder.entry
+    return encoder.weights_hash, json.dumps(asdict(entry.preprocessing)), str(entry.readout or "") or None

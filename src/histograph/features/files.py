@@ -22,7 +22,7 @@ from histograph.slides.slide import Box
 from histograph.slides.tiling import Tiling
 from histograph.storage import write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MPP_AT_1X = 10.0
 """The field's convention: 20× is 0.5 µm/px."""
 
@@ -127,6 +127,13 @@ def description_of(path: Path) -> tuple[Recipe, Source] | None:
     with suppress(OSError, InputError), h5py.File(path, "r") as file:
         return read_description(file)
     return None
+
+
+def recipes_of(files: Iterable[Path]) -> Iterator[Recipe]:
+    """Of those that are our feature files, the newest first."""
+    for path in sorted((file for file in files if file.suffix == ".h5"), key=lambda file: -file.lstat().st_mtime):
+        if description := description_of(path):
+            yield description[0]
 
 
 def record_source(path: Path, source: Source) -> None:

@@ -23,7 +23,7 @@ def without_paths(recipe: Recipe, private_folders: Sequence[Path]) -> Recipe:
     def token(kind: str, name: str | None) -> str | None:
         if name is None or not is_path(name):
             return name
-        key = hash_values(kind, recipe.weights_sha256 or name, recipe.preprocessing)[:16]
+        key = hash_values(kind, name if recipe.weights_sha256 is None else None, *recipe.network)[:16]
         for folder in (*private_folders, cache_folder()):
             with suppress(OSError):  # the user can still give --encoder or --weights
                 write_text(folder / _NOTES / key, name)

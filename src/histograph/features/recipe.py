@@ -33,12 +33,19 @@ class Recipe:
     whole_image_only: bool = False
     hardened_on: str | None = field(default=None, repr=False)
     """The record of the slides that a hardened encoder learnt from. They cannot test what is built on it."""
+    readout: str | None = None
+    """The blocks and pooling, as an encoder's name writes them. None is the network's own output."""
+
+    @property
+    def network(self) -> tuple[str | None, ...]:
+        """What decides a tile's features, whatever the encoder is called."""
+        return self.weights_sha256, self.preprocessing, self.readout
 
     def differences(self, other: "Recipe") -> list[str]:
         """What keeps these features from standing in for `other`. fp32 and half precision do not."""
         found = []
         if self.weights_sha256 and other.weights_sha256:
-            if (self.weights_sha256, self.preprocessing) != (other.weights_sha256, other.preprocessing):
+            if self.network != other.network:
                 found.append(f"encoder {self._exact_encoder()}, not {other._exact_encoder()}")
         elif self.encoder != other.encoder:
             found.append(f"encoder {self.encoder or 'unknown'}, not {other.encoder or 'unknown'}")
@@ -62,6 +69,8 @@ class Recipe:
             remedy = "Extract it with the same settings"
             if self.encoder is None and wanted.encoder:
                 remedy += ", or declare how it was made with --encoder and --mpp"
+            elif found[0].startswith("encoder") and wanted.weights_sha256:
+                remedy = f"Give the slide itself, or extract it with --encoder {wanted.encoder}"
             elif self.mpp is None and wanted.mpp:
                 remedy = "Give the source's pixel size with --slide-mpp, or a feature file's scale with --mpp"
             elif self.mpp and wanted.mpp is None:

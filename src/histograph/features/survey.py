@@ -1,5 +1,6 @@
 """What one slide or feature file is like, found without encoding it."""
 
+import os
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from PIL import Image
 
 from histograph.arrays import Floats
 from histograph.errors import require_utf8
+from histograph.features.extractor import Extractor
 from histograph.features.reading import read_bag
 from histograph.features.recipe import Declaration, Recipe
 from histograph.features.tiler import Tiler
@@ -19,6 +21,7 @@ from histograph.slides.tiling import Tiling, tile_slide, why_no_tiles
 
 _TILES_TIMED = 4
 _LIKENESS_PX = 24
+READERS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,11 @@ def survey_slide(name: str, path: Path, tiler: Tiler, seeks_tissue: bool) -> Sur
         seconds = tiled - started + (time.perf_counter() - tiled) * tiles / timed
     area = mpp and float(tiling.tissue.mean()) * slide.bounds.width * slide.bounds.height * mpp**2 / 1e6
     return Surveyed(replace(survey, tiles=tiles, tissue_mm2=area), _likeness(tiling), None, (), seconds, slide.is_plain)
+
+
+def extraction_seconds(reading: float, encoding: float, extractor: Extractor) -> float:
+    """`reading` is one core's time. It shares the cores with the encoder, unless that runs on a GPU."""
+    return max(reading / READERS, encoding) if extractor.runtime_name == "cuda" else reading / READERS + encoding
 
 
 def survey_features(name: str, path: Path, declared: Declaration) -> Surveyed:

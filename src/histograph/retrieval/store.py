@@ -22,7 +22,7 @@ from histograph.retrieval.items import LEVELS, ItemLevel, Items, stack_descripto
 from histograph.slides.slide import Box
 from histograph.storage import not_written
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_FILE = "archive.sqlite"
 
 _TABLES = {"settings", "cases", "items", "levels"}
@@ -39,7 +39,6 @@ _SCHEMA = (
         x INTEGER, y INTEGER, width INTEGER, height INTEGER, label TEXT, features BLOB NOT NULL)""",
     "CREATE INDEX items_by_level ON items (level, number, case_number, label)",
     "CREATE TABLE levels (level TEXT PRIMARY KEY, revision TEXT NOT NULL, card TEXT NOT NULL, weights BLOB NOT NULL)",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 
 
@@ -236,6 +235,8 @@ def open_store(folder: Path, write: bool = False) -> Iterator[Store]:
                 raise missing
             for statement in _SCHEMA if version == 0 else ():
                 connection.execute(statement)
+            if write and version < FORMAT_VERSION:  # the tables are the same, but an earlier release may misread a row
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             yield Store(folder, connection)
             connection.execute("COMMIT")
     except sqlite3.DatabaseError as error:

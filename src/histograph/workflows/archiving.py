@@ -112,9 +112,8 @@ def index_add(
         for name, value in asked.items():
             if stored and value is not None and getattr(stored, name) not in (None, value):
                 raise UsageError(f"{folder} has {name} {getattr(stored, name)}, not {value}. Leave that option out.")
-        plan = planned_recipe(encoder, mpp, tile, views or 1, bool(whole_image_only))
         follower = RecipeFollower(
-            stored or plan,
+            stored or planned_recipe(files, encoder, mpp, tile, views or 1, bool(whole_image_only)),
             folder,
             Declaration(encoder, mpp),
             slide_mpp,

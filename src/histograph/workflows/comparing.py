@@ -114,7 +114,7 @@ def compare(
     for trial in trials:
         trial.require_possible(Openings(classes, has_pixels(files), reads_edges))
 
-    plan = planned_recipe(encoder, mpp, tile, views, whole_image_only)
+    plan = planned_recipe(files, encoder, mpp, tile, views, whole_image_only)
     declared = Declaration(encoder, mpp)
     follower = RecipeFollower(
         plan, folder, declared, slide_mpp, mask, weights, runtime, precision=precision, binding=False

@@ -6,6 +6,7 @@ from histograph import options
 from histograph.discovery import SLIDE_SUFFIXES
 from histograph.encoders.encoder import find_encoder
 from histograph.features.extractor import settle_extractor
+from histograph.features.kept_encoder import encoder_beside
 from histograph.features.pipeline import Extraction
 from histograph.features.tiler import Tiler
 from histograph.options import Inputs, Precision, RuntimeName, Scheduler, StrPath
@@ -19,7 +20,7 @@ def extract(
     inputs: Inputs,
     *,
     out: StrPath,
-    encoder: str = options.ENCODER,
+    encoder: str | None = None,
     weights: StrPath | None = None,
     mpp: float = options.MPP,
     tile: int = options.TILE_PX,
@@ -41,7 +42,8 @@ def extract(
     Args:
         inputs: Slides, plain images, or folders of them.
         out: The feature folder.
-        encoder: A name from `list_encoders()`, a timm name, a Hugging Face id or a model folder.
+        encoder: A name from `list_encoders()`, a timm name, a Hugging Face id or a model folder. `NAME@6` reads it
+            after block 6. Left out, it is the encoder that made `out`, and for a new folder the default.
         weights: A local weights file for that encoder.
         mpp: The tiles' scale in µm/px.
         tile: The tiles' side in pixels.
@@ -58,6 +60,7 @@ def extract(
     folder = Path(out)
     tiler = Tiler(TilingSettings(mpp, tile, min_tissue, slide_mpp), optional_path(mask), views, whole_image_only)
     slides, failures = gather(inputs, SLIDE_SUFFIXES)
+    encoder, weights = encoder_beside(folder.glob("*.h5"), encoder, weights)
     found = find_encoder(encoder, optional_path(weights))
     with exclusive_folder(folder), workers_for(slides, folder, scheduler, runtime, precision) as workers:
         extractor = settle_extractor(

@@ -18,6 +18,7 @@ from histograph.features.cache import claim_cache, find_cache
 from histograph.features.calibration import calibration_name
 from histograph.features.extraction import extract_slides, what_changed
 from histograph.features.extractor import Extractor, settle_extractor
+from histograph.features.kept_encoder import encoder_beside
 from histograph.features.local_encoders import LOCAL
 from histograph.features.pipeline import Extraction
 from histograph.features.reading import read_bag
@@ -74,10 +75,13 @@ def _preview(output: OutputFolder, name: str, tiling: Tiling) -> None:
 
 
 def planned_recipe(
-    encoder: str | None, mpp: float | None, tile: int | None, views: int, whole_image_only: bool
+    files: dict[str, Path], encoder: str | None, mpp: float | None, tile: int | None, views: int, whole_image_only: bool
 ) -> Recipe:
-    """For slides that no stored recipe binds yet."""
-    return Recipe(0, encoder or options.ENCODER, mpp=mpp, tile_px=tile, views=views, whole_image_only=whole_image_only)
+    """For the slides among `files`, which no stored recipe binds yet."""
+    features = [path for path in files.values() if is_feature_file(path)]
+    name, weights = encoder_beside(features if len(features) < len(files) else [], encoder, None)
+    plan = Recipe(0, name, mpp=mpp, tile_px=tile, views=views, whole_image_only=whole_image_only)
+    return replace(plan, weights_file=str(weights)) if weights else plan
 
 
 @dataclass(frozen=True)
@@ -184,6 +188,8 @@ class RecipeFollower:
         if name.startswith(LOCAL):
             cause = "was trained with an encoder from a local folder, whose place this machine does not know"
             raise InputError(self.home, cause, "Give that folder with --encoder")
+        if recipe.readout and Path(name).is_dir():  # a folder only says where the weights are now
+            name = f"{name}@{recipe.readout}"
         return settle_extractor(
             find_encoder(name, optional_path(self.weights or recipe.weights_file)),
             self.tiler,

@@ -1,6 +1,5 @@
 """`inspect`."""
 
-import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,7 +20,7 @@ from histograph.errors import Failure, InputError, UsageError
 from histograph.features.extractor import Extractor
 from histograph.features.recipe import Declaration, shared_recipe
 from histograph.features.source import Source
-from histograph.features.survey import Survey, Surveyed, survey_features, survey_slide
+from histograph.features.survey import READERS, Survey, Surveyed, extraction_seconds, survey_features, survey_slide
 from histograph.features.texture import TEXTURE_WIDTH
 from histograph.features.tiler import Tiler
 from histograph.options import Inputs, RuntimeName, StrPath
@@ -34,7 +33,6 @@ from histograph.workflows.gathering import gather
 from histograph.workflows.inputs import optional_path
 
 _OVERHEAD_BYTES = 100_000  # a slide's preview, and its file's own structure
-_MOST_READERS = 8
 
 
 @dataclass(frozen=True)
@@ -143,7 +141,7 @@ def _survey(
             return error.as_failure()
 
     found: list[Surveyed] = []
-    with ThreadPoolExecutor(_readers()) as pool, progress_bar("Inspecting", len(files), "files") as bar:
+    with ThreadPoolExecutor(READERS) as pool, progress_bar("Inspecting", len(files), "files") as bar:
         for each in pool.map(look, files):
             if isinstance(each, Failure):
                 failures.append(each)
@@ -151,10 +149,6 @@ def _survey(
                 found.append(each)
             bar.update()
     return found
-
-
-def _readers() -> int:
-    return min(os.cpu_count() or 1, _MOST_READERS)
 
 
 def _duplicates(found: list[Surveyed], listed: dict[str, list[str]]) -> list[list[str]]:
@@ -199,10 +193,7 @@ def _expect(slides: list[Surveyed], extractor: Extractor) -> Expectation | None:
     scale = len(slides) / len(tiled)
     tiles = scale * sum(each.survey.tiles or 0 for each in tiled)
     vectors = tiles + sum(each.is_plain for each in slides)
-    reading, encoding = (
-        scale * sum(each.reading_seconds for each in tiled) / _readers(),
-        vectors * extractor.seconds_a_tile(),
-    )
-    seconds = max(reading, encoding) if extractor.runtime_name == "cuda" else reading + encoding
+    reading = scale * sum(each.reading_seconds for each in tiled)
+    seconds = extraction_seconds(reading, vectors * extractor.seconds_a_tile(), extractor)
     disk = vectors * 4 * (extractor.runtime.width + TEXTURE_WIDTH + 4) + len(slides) * _OVERHEAD_BYTES
     return Expectation(round(tiles), seconds, round(disk))

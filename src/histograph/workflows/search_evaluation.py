@@ -92,7 +92,7 @@ def index_evaluate(
         labels: A table. Without one, class folders or BreakHis names tell.
         duplicates: A table of pairs of slides that are of the same tissue. Each pair stays in one fold.
         method: The methods to compare.
-        encoder: The encoders to compare; by default `dinov2-small`.
+        encoder: The encoders to compare. Left out, it is the default one.
         split: `image` lets one patient be on both sides, as the paper does.
         transductive: Let queries join the training graph without their labels, as the paper does.
         folds: How many folds.
@@ -137,7 +137,7 @@ def index_evaluate(
     results: list[Result] = []
     with exclusive_folder(folder):
         for encoder_name in encoders or ("",):
-            plan = planned_recipe(encoder_name, mpp, tile, views, whole_image_only)
+            plan = planned_recipe(files, encoder_name, mpp, tile, views, whole_image_only)
             follower = RecipeFollower(
                 plan,
                 folder,
