@@ -84,6 +84,10 @@ class OutputFolder:
                         (staged / self._receipt_for(name, self.path / name).name).touch()
                 staged.rename(self._receipts)
 
+    def holds_other_results(self) -> bool:
+        """Whether another kind of command has written here."""
+        return any(each != self._receipts and any(each.iterdir()) for each in self.working("").glob("written-by-*"))
+
     def working(self, name: str) -> Path:
         """A place for what only Histograph reads."""
         return self.path / OWN_FOLDER / name

@@ -56,8 +56,8 @@ def not_written(path: Path, cause: object) -> OutputError:
 
 
 def not_ours(path: Path) -> InputError:
-    cause = "would be overwritten, and this command did not write it, or it has been changed since"
-    return InputError(path, cause, "Move or delete it, or write somewhere else")
+    cause = "would be overwritten, and this command did not write it, or it has been changed since, or is release 0.3's"
+    return InputError(path, cause, "Write somewhere else, or move it away with the rest of those results")
 
 
 def _partial_in(folder: Path) -> Path:

@@ -17,6 +17,9 @@ from histograph.robustness.hardening import student
 LABELS, NEW = "--labels labels.csv", "new --labels labels.csv"
 COMMANDS = {
     "inspect": [f"inspect {NEW} --duplicates pairs.csv --encoder encoder --out OUT/table.csv"],
+    "compare_encoders": [
+        f"encoders compare slides {LABELS} --encoder encoder --runtime reference --out OUT/depths.csv"
+    ],
     "extract": ["extract new --mask masks --encoder encoder --out OUT"],
     "export": ["export features/0.h5 --to clam --out OUT", "export model features/0.h5 --to shareable --out OUT"],
     "train": [

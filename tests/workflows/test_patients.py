@@ -143,3 +143,23 @@ def test_tcgas_tables_give_ordered_grades(data, tmp_path, caplog, folder, tables
     assert (result.metrics.slides, result.classes.ordered, len(result.without_label)) == (slides, True, left_out)
     assert all(name in caplog.text for name in result.without_label)
     assert [row["slide"] for row in read_csv(result.results / "left_out.csv")] == result.without_label
+
+
+def test_evaluate_leaves_out_all_that_is_linked_to_a_slide_that_it_rules_out(anonymous, tmp_path):
+    new = shutil.copytree(anonymous / "new", tmp_path / "new")
+    shutil.copy(new / "s31.npy", new / "copy.npy")
+    rows = [f"s{n},P{31 if n == 33 else n},{'ab'[n % 2]}" for n in range(30, 44)]
+    (new / "labels.csv").write_text("\n".join(["slide_id,patient_id,label", *rows, "copy,X,b"]))
+    call = {"labels": new / "labels.csv", "duplicates": anonymous / "pairs.csv", "out": tmp_path / "e"}
+    failures = histograph.evaluate(anonymous / "model", new, **call).failures
+    assert sorted(failure.source[len(str(new)) + 1 :] for failure in failures) == ["copy.npy", "s31.npy", "s33.npy"]
+
+
+def test_a_copy_under_another_patient_joins_the_two_in_an_archive(tmp_path):
+    bags = sections(tmp_path / "bags", LOOKS, {f"s{n}": n // 2 for n in range(8)}, "patient_id")
+    shutil.copy(bags / "s0.npy", bags / "z.npy")
+    (bags / "labels.csv").write_text((bags / "labels.csv").read_text() + "\nz,X1,a")
+    histograph.index_add(tmp_path / "archive", bags, labels=bags / "labels.csv")
+    np.save(query := tmp_path / "query.npy", LOOKS[:5])
+    (answer,) = histograph.search(tmp_path / "archive", query, patient="X1", k=8).answers
+    assert {hit.patient for hit in answer.hits} == {"P1", "P2", "P3"}

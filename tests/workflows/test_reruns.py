@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from pathlib import Path
 from urllib.request import Request, urlopen
 
 import h5py
@@ -145,6 +146,7 @@ def test_features_follow_their_slide_and_no_other_takes_them(tmp_path, tiny, cap
     assert read_bag(tmp_path / "f/1.h5").source.path == str(tmp_path / "b/1.tiff")
     assert extract(slide_file(tmp_path / "a/1.tiff", 2)).failures
     assert extract(slide_file(tmp_path / "b/1.tiff", 3)).extracted == ["1"]
+    assert extract(slide_file(tmp_path / "b/1.tiff", 4)).extracted == ["1"]
     with h5py.File(tmp_path / "f/1.h5.outdated") as kept:
         assert np.array_equal(kept["features"], features) and "1.h5.outdated" in caplog.text
 
@@ -152,3 +154,12 @@ def test_features_follow_their_slide_and_no_other_takes_them(tmp_path, tiny, cap
 def test_a_feature_folder_without_receipts_is_still_brought_up_to_date(from_slides, tmp_path, tiny):
     folder = shutil.copytree(from_slides / "f256", tmp_path / "f", ignore=shutil.ignore_patterns(".histograph"))
     assert len(histograph.extract(from_slides / "slides", out=folder, encoder=tiny, tile=128).extracted) == 6
+
+
+def test_overwriting_a_version_1_model_keeps_its_tables(tmp_path):
+    model = shutil.copytree(Path(__file__).parents[1] / "stored/v1/model", tmp_path / "m")
+    (model / "cross_validation.csv").write_text("edited")
+    graded_bags(bags := tmp_path / "bags")
+    histograph.train(bags, labels=bags / "labels.csv", out=model, overwrite=True, model="mean", epochs=1)
+    assert [path.read_text() for path in tmp_path.rglob("earlier-*/*.csv")] == ["edited"]
+    assert not (model / "cross_validation.csv").exists()

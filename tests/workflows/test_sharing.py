@@ -131,3 +131,10 @@ def test_a_version_1_hardened_model_keeps_its_record_and_loses_its_names_when_sh
         features = histograph.extract(slide, out=tmp_path / f"f{number}", encoder=str(copy), runtime="reference").folder
         with pytest.raises(HistographError, match="encoder was hardened on a slide with this id"):
             histograph.index_evaluate(features, labels=labels, out=tmp_path / "i")
+
+
+def test_a_shareable_model_is_not_put_beside_results_that_name_slides(tmp_path):
+    graded_bags(tmp_path / "bags")
+    histograph.train(tmp_path / "bags", labels=tmp_path / "bags/labels.csv", out=tmp_path / "m", model="mean", epochs=1)
+    with pytest.raises(InputError, match="name slides"):
+        histograph.export(tmp_path / "m", to="shareable", out=tmp_path / "m-results", overwrite=True)

@@ -102,7 +102,11 @@ def _confusion(metrics: Metrics, classes: Classes) -> Iterator[str]:
 
 
 def _caveats(metrics: Metrics) -> Iterator[str]:
-    yield f"\nIntervals are 95%, over {metrics.intervals_over}."
+    yield (
+        f"\nIntervals are 95%, over {metrics.intervals_over}."
+        if metrics.patients > 1
+        else "\nOne patient gives no interval."
+    )
     yield from metrics.notes
 
 
@@ -125,7 +129,8 @@ def _evaluation(result: Evaluation) -> Iterator[str]:
     yield from _figures({"all": result.metrics, **by_site}, result.classes)
     yield from _confusion(result.metrics, result.classes)
     yield from _caveats(result.metrics)
-    yield f"{len(result.failures) + len(result.likely_duplicates)} slides were not counted. See {result.folder}."
+    left_out = len(result.failures) + len(result.likely_duplicates) + len(result.without_label)
+    yield f"{result.metrics.slides} counted and {left_out} left out. The results are in {result.folder}."
 
 
 def _grades(predictions: list[Prediction]) -> Iterator[str]:

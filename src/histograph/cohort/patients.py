@@ -21,11 +21,15 @@ class Identity:
     fingerprints: Sequence[str] = ()
     duplicates: Sequence[str] = ()
     """The ids of the slides that the user lists as of the same tissue."""
+    other_patients: Sequence[str] = ()
+    """Those that copies of it were given."""
 
     @property
     def patient_names(self) -> list[str]:
         """A table's own id must not hide the one in the file name."""
-        return sorted({name.casefold() for name in (self.patient, patient_in_name(self.id)) if name})
+        return sorted(
+            {name.casefold() for name in (self.patient, patient_in_name(self.id), *self.other_patients) if name}
+        )
 
     @property
     def content_keys(self) -> list[tuple[str, str]]:

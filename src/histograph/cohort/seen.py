@@ -92,7 +92,7 @@ def find_seen(records: Sequence[Seen], slides: Sequence[Identity], groups: Integ
         through = {group: slide.id for slide, group in pairs if slide.id in causes}
         for slide, group in pairs:
             if group in through and slide.id not in causes:
-                causes[slide.id] = f"it is of one patient with {through[group]}, and {causes[through[group]]}"
+                causes[slide.id] = f"it is of one patient with {through[group]} (where {causes[through[group]]})"
     return causes
 
 
@@ -106,4 +106,4 @@ def _what(slide: Identity, key: Key) -> str:
     kind, name = key
     if kind == "slide":
         return "a slide with this id" if name == slide.id.casefold() else f"its listed duplicate, {name}"
-    return f"its patient, {slide.patient or name}" if kind == "patient" else "this slide under another name"
+    return f"its patient, {slide.patient or name}" if kind == "patient" else "the same slide under another name"

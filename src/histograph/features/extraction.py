@@ -1,5 +1,6 @@
 """Bringing a folder of feature files up to date, in this process or on workers."""
 
+import itertools
 import os
 import time
 from contextlib import suppress
@@ -11,14 +12,13 @@ import h5py
 
 from histograph.errors import Failure, InputError
 from histograph.features.extractor import Extractor
-from histograph.features.files import description_of, read_description, record_source
+from histograph.features.files import read_description, record_source
 from histograph.features.pipeline import Extraction, OnTiled, Pipeline
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
 from histograph.parallel.workers import THIS_PROCESS, WorkerLost, Workers
 from histograph.progress import log, progress_bar
 from histograph.slides.opening import slide_files
-from histograph.storage import not_ours
 
 # A worker's share: enough small slides to overlap reading with encoding, and little to redo if it dies.
 _SHARE_SLIDES, _SHARE_BYTES, _FEWEST_SHARES = 16, 200 << 20, 64
@@ -63,10 +63,8 @@ def extract_slides(
 
 def _set_aside(features: Path, slide: Path) -> None:
     """They must not pass for the new slide's, and the old slide may only have moved."""
-    outdated = features.with_name(f"{features.name}.outdated")
-    if os.path.lexists(outdated) and description_of(outdated) is None:
-        raise not_ours(outdated)
-    features.replace(outdated)
+    names = (f"{features.name}.outdated{number or ''}" for number in itertools.count())
+    features.replace(outdated := next(path for path in map(features.with_name, names) if not os.path.lexists(path)))
     log.warning("%s is not the slide that was there before, whose features are kept as %s", slide, outdated)
 
 

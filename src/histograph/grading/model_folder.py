@@ -16,7 +16,7 @@ from histograph.grading.grader import CARD_FILE, WEIGHTS_FILES, Grader, results_
 from histograph.options import StrPath
 from histograph.outputs import OutputFolder
 from histograph.progress import log
-from histograph.storage import OWN_FOLDER, exclusive_folder, write_text
+from histograph.storage import OWN_FOLDER, exclusive_folder, hash_values, write_text
 
 RECORDS = ("metrics.json", "curves.json", "report.html")
 TABLES = ("cross_validation.csv", "held_out.csv", "likely_duplicates.csv", "left_out.csv")
@@ -80,6 +80,8 @@ class ModelFolder:
         recipe = without_paths(replace(grader.card.recipe, hardened_on=None), private_folders)
         files = {**parts, **grader.files(replace(grader.card, recipe=recipe))}
         self.model.check(*files)
+        if (card := self._card()) and card["format_version"] == 1:  # without receipts, the user's edits do not show
+            self._keep(self.model, self.model.matching(*RECORDS, *TABLES), str(card["weights_sha256"]))
         self.model.remove(*RECORDS, *TABLES)
         for name, content in files.items():
             self.model.write(name, content)
@@ -95,12 +97,17 @@ class ModelFolder:
         """Those of a model that has been moved away are kept, in a folder of their own."""
         note = self.results.working("run")
         earlier = note.read_text() if note.exists() else run
-        if earlier != run and not self.overwrite and (tables := self.results.matching(*TABLES)):
-            for name in tables:
-                self.results.write(f"earlier-{earlier[:8]}/{name}", (self.results.path / name).read_bytes())
-            log.info("An earlier model's results are now in %s", self.results.path / f"earlier-{earlier[:8]}")
+        if earlier != run and not self.overwrite:
+            self._keep(self.results, self.results.matching(*TABLES), earlier)
         self.results.remove(*TABLES)
         write_text(note, run)
+
+    def _keep(self, folder: OutputFolder, names: list[str], key: str) -> None:
+        kept = f"earlier-{hash_values(key)[:8]}"
+        for name in names:
+            self.results.write(f"{kept}/{name}", (folder.path / name).read_bytes())
+        if names:
+            log.info("An earlier model's results are now in %s", self.results.path / kept)
 
     def _card(self) -> dict[str, Any] | None:
         with suppress(OSError, ValueError, RecursionError):

@@ -62,7 +62,8 @@ def find_overlap(grader: Grader, candidates: Sequence[Candidate]) -> Overlap:
         alike = [name for name, is_joined in zip(ids, joined, strict=True) if is_joined and name not in seen]
     if alike:
         log.warning(
-            "%d slides are not counted, as they look like duplicates of training slides: %s. "
+            "%d slides are not counted, as they or their patients' other slides look like duplicates of training "
+            "slides: %s. "
             "Patient ids in both tables would overrule this",
             len(alike),
             name_a_few(alike, 20),

@@ -68,6 +68,14 @@ class Editor:
         old = known.entry
         if name.casefold() != old.id.casefold():
             log.warning("%s is a copy of %s, which is archived already", name, old.id)
+            patients = {*case.identity(name).patient_names} - {*old.identity.patient_names}
+            if patients or {*case.duplicates} - {*old.duplicates}:  # it still links those to this case
+                entry = replace(
+                    old,
+                    duplicates=tuple(sorted({*old.duplicates, *case.duplicates})),
+                    other_patients=(*old.other_patients, *sorted(patients)),
+                )
+                self._insert(entry, self.store.parts_of(known), None, replacing=known)
             return "unchanged"
         # Only a table overrules what is stored. What a name or folder suggests merely fills a gap.
         patient_is_given = case.patient not in (None, patient_in_name(name))

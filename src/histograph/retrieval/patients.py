@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self
 
@@ -23,6 +23,8 @@ class ArchivePatients:
     """Those of more than one case."""
     listed: dict[str, int]
     """For each id that a case lists as its duplicate, that case."""
+    of_copies: dict[str, int]
+    """For each patient that a copy of a case was given, that case."""
 
     @classmethod
     def find(cls, store: Store) -> Self:
@@ -34,16 +36,17 @@ class ArchivePatients:
         for case, group in zip(cases, group_patients(slides, means).groups.tolist(), strict=True):
             members[group].append(case.number)
         listed = {name: case.number for case in cases for name in case.entry.duplicates}
-        return cls([numbers for numbers in members.values() if len(numbers) > 1], listed)
+        of_copies = {name: case.number for case in cases for name in case.entry.other_patients}
+        return cls([numbers for numbers in members.values() if len(numbers) > 1], listed, of_copies)
 
     @classmethod
     def load(cls, store: Store) -> Self:
-        """They are found anew if release 0.3, which does not store them, has changed the archive last."""
-        stored = json.loads(store.setting(_SETTING) or "{}")
-        return cls(stored["groups"], stored["listed"]) if stored.get("at") == store.revisions() else cls.find(store)
+        """An archive of format version 1 does not store them."""
+        stored = store.setting(_SETTING)
+        return cls(**json.loads(stored)) if stored else cls.find(store)
 
     def save(self, store: Store) -> None:
-        store.set_setting(_SETTING, json.dumps({"at": store.revisions(), "groups": self.groups, "listed": self.listed}))
+        store.set_setting(_SETTING, json.dumps(asdict(self)))
 
     def of_case(self, number: int) -> list[int]:
         """All its patient's cases. The first stands for the patient."""

@@ -54,8 +54,8 @@ def find_own_cases(store: Store, patients: ArchivePatients, query: Query, level:
     slide = query.identity
     named = [*map(store.case_with, slide.fingerprints), *map(store.case_called, slide.duplicates)]
     named += [case for name in slide.patient_names for case in store.cases_of(name)]
-    if (listing := patients.listed.get(slide.id.casefold())) is not None:
-        named.append(store.case(listing))
+    linked = [patients.listed.get(slide.id.casefold()), *map(patients.of_copies.get, slide.patient_names)]
+    named += [store.case(number) for number in linked if number is not None]
     known = [case for case in named if case]
     numbers = {number for case in known for number in patients.of_case(case.number)}
     is_named = bool(slide.patient_names) or any(case.entry.patient for case in known)

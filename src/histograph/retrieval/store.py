@@ -58,10 +58,12 @@ class Entry:
     annotations_sha256: str | None = None
     duplicates: tuple[str, ...] = ()
     """The ids that the user listed as of the same tissue."""
+    other_patients: tuple[str, ...] = ()
+    """Those of its copies, which are not archived again."""
 
     @property
     def identity(self) -> Identity:
-        return Identity(self.id, self.patient, [self.fingerprint], self.duplicates)
+        return Identity(self.id, self.patient, [self.fingerprint], self.duplicates, self.other_patients)
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ class Store:
     def insert(self, entry: Entry, parts: Sequence[Items]) -> None:
         first = self.last_item() + 1
         last = first + sum(len(part.descriptors) for part in parts) - 1
-        patients = [*entry.identity.patient_names, None, None][:2]
+        patients = [*Identity(entry.id, entry.patient).patient_names, None, None][:2]
         keys = (entry.id.casefold(), *patients, entry.fingerprint)
         description = _ENTRY.dump_json(entry).decode()
         number = self._sql(

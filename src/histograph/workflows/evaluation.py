@@ -7,8 +7,9 @@ import numpy as np
 
 from histograph import options
 from histograph.cohort.classes import Classes
+from histograph.cohort.patients import group_patients
 from histograph.cohort.seen import find_seen, not_counted
-from histograph.discovery import named_paths
+from histograph.discovery import is_feature_file, named_paths
 from histograph.errors import Failure, HistographError
 from histograph.features.bag import Bag
 from histograph.features.recipe import Declaration
@@ -77,7 +78,8 @@ def evaluate(
     table = table_for(grader.card, files, labels, label_column, patient_column, site_column)
     matching, truth = cases_to_test(grader.card, files, table, duplicates)
     cases = matching.cases
-    seen = find_seen(grader.card.trained_on.seen, [case.identity(name) for name, case in cases.items()])
+    identities = [case.identity(name) for name, case in cases.items()]
+    seen = find_seen(grader.card.trained_on.seen, identities, group_patients(identities).groups)
     output = OutputFolder.of(
         folder, OWNER, [*files.values(), *named_paths(labels), duplicates, *mask_files(mask), weights]
     )
@@ -90,7 +92,10 @@ def evaluate(
         grades = GradeFolder(output, stored.card_sha256, classes, follower.tiler, overwrite)
         unseen, refused = grades.admit({name: files[name] for name in cases if name not in seen}, options.COVERAGE)
         graded, failed = follower.apply(grade, unseen, folder / "features", "Grading")
-        overlap = find_overlap(grader, [candidate for _, _, candidate in graded])
+        # Those ruled out already are not encoded, but where their features are at hand they give away their duplicates.
+        at_hand = {name: files[name] for name in seen if is_feature_file(files[name])}
+        ruled_out, _ = follower.apply(lambda bag: Candidate.of(bag, cases[bag.id]), at_hand, folder, "Reading")
+        overlap = find_overlap(grader, [candidate for _, _, candidate in graded] + ruled_out)
         failures += [not_counted(files[name], cause).as_failure() for name, cause in (seen | overlap.seen).items()]
         failures += refused + failed
         if not (

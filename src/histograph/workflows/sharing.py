@@ -39,6 +39,8 @@ def share_model(
         raise InputError(out, "is the model, or lies in it", "Give another --out")
     files, failures = gather(features, FEATURE_SUFFIXES) if features else ({}, [])
     folder = ModelFolder.of(out, None, overwrite, files.values())
+    if folder.model.holds_other_results():
+        raise InputError(out, "holds results that name slides, and must not be shared", "Give a new folder as --out")
     with folder.locked():
         folder.require_free(run)
         shared = shareable_copy(grader, run)
