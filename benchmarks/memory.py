@@ -54,11 +54,11 @@ def light_encoder(folder):
 
 
 def measure(name, inputs, out, encoder):
-    """The process's peak plus its reader's. Each reads its own: a child's `ru_maxrss` starts from its parent's."""
+    """The process's peak plus its readers'. Each reads its own: a child's `ru_maxrss` starts from its parent's."""
     script = (
         "import sys, histograph; r = histograph.extract(sys.argv[3:], out=sys.argv[1], encoder=sys.argv[2]);"
-        "from histograph.parallel.guard import shared_reader; from pathlib import Path; me = Path('/proc/self/status');"
-        "statuses = me.read_text(), shared_reader().call(me.read_text);"
+        "from histograph.parallel.guard import shared_readers; from pathlib import Path;"
+        "me = Path('/proc/self/status'); statuses = me.read_text(), *(r.call(me.read_text) for r in shared_readers());"
         "print(r.tiles, sum(int(status.split('VmHWM:')[1].split()[0]) for status in statuses))"
     )
     tiles, kilobytes = subprocess.check_output([sys.executable, "-c", script, out, encoder, *inputs]).split()

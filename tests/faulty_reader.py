@@ -7,7 +7,7 @@ from histograph.slides import isolated
 
 
 def forward(ticket, method, *arguments):
-    name, is_a_tile = ticket[1].stem, method == "read" and arguments[1] == (256, 256)
+    name, is_a_tile = ticket[1].stem, method == "read_all"
     if name == "crashes" and is_a_tile:
         ctypes.string_at(0)
     if name == "hangs" and is_a_tile:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -33,6 +34,8 @@ from histograph.parallel.workers import THIS_PROCESS, Portable, Workers
 from histograph.progress import log, seconds_of
 from histograph.storage import hash_file
 
+_MOST_READERS, _CORES_A_READER = 16, 16
+
 
 @dataclass(frozen=True)
 class Extractor(Portable):
@@ -50,6 +53,12 @@ class Extractor(Portable):
     def runtime_name(self) -> RuntimeName:
         """Each machine settles its own."""
         return settle_runtime(self.wanted_runtime, "int8" if self.calibration else "auto")
+
+    @property
+    def readers(self) -> int:
+        """How many processes decode slides. A GPU outruns any one, and leaves the cores free for more."""
+        cores = os.cpu_count() or 1
+        return min(cores, _MOST_READERS) if self.runtime_name == "cuda" else -(-cores // _CORES_A_READER)
 
     @property
     def precision_here(self) -> SettledPrecision:

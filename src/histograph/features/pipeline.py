@@ -24,9 +24,9 @@ from histograph.features.files import write_features
 from histograph.features.recipe import Recipe
 from histograph.features.source import Source
 from histograph.features.texture import texture_of
-from histograph.parallel.guard import shared_reader
+from histograph.parallel.guard import shared_readers
 from histograph.progress import progress_bar
-from histograph.slides.isolated import IsolatedSlide, start_reader
+from histograph.slides.isolated import IsolatedSlide, start_readers
 from histograph.slides.slide import Slide
 from histograph.slides.tiling import Tiling, as_one_tile, tile_slide, why_no_tiles
 
@@ -90,7 +90,7 @@ class Pipeline:
         count: int,
     ) -> None:
         self._extractor, self._result, self._on_tiled, self._required = extractor, result, on_tiled, required
-        start_reader()
+        start_readers(extractor.readers)
         self._runtime, self._count = extractor.runtime, count
         self._pool = ThreadPoolExecutor(self._runtime.concurrency)
         self._bar = progress_bar("Extracting", count, "slides")
@@ -109,7 +109,8 @@ class Pipeline:
         except KeyboardInterrupt:
             for job in self._jobs:
                 job.slide.close()
-            shared_reader().stop()  # or a read that hangs would be waited for
+            for reader in shared_readers():
+                reader.stop()  # or a read that hangs would be waited for
             raise
         finally:
             self._pool.shutdown(cancel_futures=True)

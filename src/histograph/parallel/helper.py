@@ -39,6 +39,10 @@ class Helper:
         threading.Thread(target=self._listen, daemon=True).start()
         atexit.register(self.stop)
 
+    @property
+    def calls_waiting(self) -> int:
+        return len(self._waiting)
+
     def send(self, function: Callable[..., object], *arguments: object) -> Future[bytes]:
         """Start a call without waiting for it."""
         answer, request = Future[bytes](), pickle.dumps((function, arguments))

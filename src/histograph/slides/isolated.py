@@ -9,7 +9,7 @@ from PIL import Image
 
 from histograph.arrays import Pixels
 from histograph.errors import InputError
-from histograph.parallel.guard import Guard, shared_reader
+from histograph.parallel.guard import Guard, shared_readers
 from histograph.slides.opening import open_slide
 from histograph.slides.slide import Box, Slide
 
@@ -38,6 +38,10 @@ class IsolatedSlide(Slide):
     def read(self, box: Box, size: tuple[int, int]) -> Pixels:
         return self._call(_forward, "read", box, size)
 
+    def read_all(self, boxes: list[Box], size: tuple[int, int]) -> Pixels:
+        # A plain image is decoded whole by each reader that opens it.
+        return self._call(_forward, "read_all", boxes, size, anywhere=not self.is_plain)
+
     def _read_level(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
         return self._call(_forward, "_read_level", level, x, y, width, height)
 
@@ -46,18 +50,20 @@ class IsolatedSlide(Slide):
 
     def close(self) -> None:
         self._guard.close()
-        shared_reader().send(_close, self._ticket)
+        for reader in shared_readers():
+            reader.send(_close, self._ticket)
 
-    def _call(self, function: Any, *arguments: object) -> Any:
+    def _call(self, function: Any, *arguments: object, anywhere: bool = False) -> Any:
         try:
-            return self._guard.call(function, self._ticket, *arguments)
+            return self._guard.call(function, self._ticket, *arguments, anywhere=anywhere)
         except InputError as error:  # by the name that the user gave
             raise InputError(self.path, error.cause, error.remedy) from None
 
 
-def start_reader() -> None:
-    """Let the reader load its libraries while this process loads others."""
-    shared_reader().send(_close, None)
+def start_readers(count: int) -> None:
+    """Let them load their libraries while this process loads others."""
+    for reader in shared_readers(count):
+        reader.send(_close, None)
 
 
 # What follows runs in the reader. Any call opens its slide if need be, since a lost reader's successor has none open.

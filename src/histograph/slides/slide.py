@@ -64,6 +64,10 @@ class Slide(ABC):
         """`box`, resampled to `size` (width, height). Transparent and outlying parts are background."""
         return np.asarray(self.read_image(box, size))
 
+    def read_all(self, boxes: list[Box], size: tuple[int, int]) -> Pixels:
+        """(boxes, height, width, 3)."""
+        return np.stack([self.read(box, size) for box in boxes])
+
     def read_image(self, box: Box, size: tuple[int, int]) -> Image.Image:
         level = self.best_level(min(box.width / size[0], box.height / size[1]))
         x, y, width, height = (round(value / self.downsamples[level]) for value in box)

@@ -55,7 +55,7 @@ class Tiling:
 
     def read(self, slide: Slide, rows: slice = slice(None)) -> Pixels:
         side, size = self.tile_level0_px, (self.tile_px, self.tile_px)
-        return np.stack([slide.read(Box(x, y, side, side), size) for x, y in self.coords[rows].tolist()])
+        return slide.read_all([Box(x, y, side, side) for x, y in self.coords[rows].tolist()], size)
 
 
 def tile_slide(slide: Slide, settings: TilingSettings, mask: Path | None = None) -> Tiling:
