@@ -18,11 +18,12 @@ from PIL import Image
 
 import histograph
 from histograph import options
+from histograph.encoders.table import ENCODERS
 from histograph.slides.writing import write_pyramid
 
 PEERS = Path(__file__).parents[1] / "peers"
 RECIPE = {"encoder": options.ENCODER, "mpp": options.MPP}
-WIDTH = 384
+WIDTH = ENCODERS[options.ENCODER].width
 
 
 class Lap(NamedTuple):

@@ -35,7 +35,7 @@ Layout = Literal["clam", "trident", "stamp"]
 ExportTarget = Literal[Layout, "shareable"]
 Budget = float | str
 
-ENCODER = "dinov2-small"
+ENCODER = "dinov2-small-short"
 MPP = 0.625
 TILE_PX = 256
 MIN_TISSUE = 0.1

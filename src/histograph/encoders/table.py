@@ -62,6 +62,8 @@ def _compared(name: str, timm_name: str, width: int, licence: str = "Apache-2.0"
 _ENTRIES = (
     EncoderEntry("dinov2-small", "dinov2", "facebook/dinov2-small", "Apache-2.0",
                  "vit_small_patch14_dinov2", 384),
+    EncoderEntry("dinov2-small-short", "dinov2", "facebook/dinov2-small", "Apache-2.0",
+                 "vit_small_patch14_dinov2", 768, preprocessing=Preprocessing(168), readout=Readout((8,))),
     EncoderEntry("resnet18", "timm", "timm/resnet18.a1_in1k", "Apache-2.0", "resnet18", 512),
     EncoderEntry("resnet18-short", "short-resnet", "timm/resnet18.a1_in1k", "Apache-2.0", "resnet18", 256,
                  preprocessing=Preprocessing(96, "bilinear")),

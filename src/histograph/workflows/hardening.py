@@ -110,7 +110,7 @@ def harden(
         out: The model folder.
         minutes: The time for all of it.
         epsilon: The largest change of a pixel in [0, 1] to train against.
-        encoder: The encoder to start from: by default `resnet18-short`, or `dinov2-small` on a GPU.
+        encoder: The encoder to start from: by default `resnet18-short`, or `dinov2-small-short` on a GPU.
         teacher: A stronger encoder to learn from, a folder of its features for these slides, or `none`.
         model: The grader's network.
         seed: Decides which patients are held out, and the order of training.
