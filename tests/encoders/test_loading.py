@@ -1,6 +1,7 @@
 import json
 import re
 
+import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.torch
@@ -123,6 +124,15 @@ def test_weights_are_never_unpickled(tmp_path):
     with pytest.raises(InputError, match=r"w\.pth"):
         build_network(find_encoder("resnet18", tmp_path / "w.pth"))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_timeout_of_years_does_not_overflow(monkeypatch):
+    def download(*_):
+        return "waits" if 1000 * huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT < 2**31 else "overflows"
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert hub.fetch("nobody/nothing", ("model.safetensors",)).name == "waits"
 
 
 def test_an_encoder_that_cannot_be_had_is_an_error(monkeypatch):

@@ -5,6 +5,8 @@ from pathlib import Path
 from histograph.errors import InputError, briefly
 from histograph.progress import log
 
+_LONGEST_WAIT_S = 86_400  # the HTTP client overflows on a timeout that a user set to mean "for ever"
+
 
 def fetch(repository: str, names: tuple[str, ...]) -> Path:
     """The first of `names` that the repository has. A folder or a cached copy needs no network."""
@@ -18,6 +20,7 @@ def fetch(repository: str, names: tuple[str, ...]) -> Path:
     from huggingface_hub import constants, errors
 
     constants.HF_HUB_DISABLE_TELEMETRY = True
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_S)
     for name in names:
         if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, name), str):
             return Path(cached)

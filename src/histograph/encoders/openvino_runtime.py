@@ -22,7 +22,7 @@ from histograph.storage import cache_folder, hash_file, hash_values, write_bytes
 if TYPE_CHECKING:
     from torch import nn
 
-_GRAPH_VERSION = 2  # raise when `convert` or the networks behind it change
+_GRAPH_VERSION = 3  # raise when `convert` or the networks behind it change
 
 
 @functools.cache
@@ -77,8 +77,7 @@ def convert(network: "nn.Module", size_px: int, name: str) -> Any:
     example = torch.zeros((1, size_px, size_px, 3), dtype=torch.uint8)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            traced = torch.jit.trace(network, example, check_trace=False)
-            return openvino.convert_model(traced, example_input=example, input=list(example.shape))
+            return openvino.convert_model(torch.export.export(network, (example,)), input=list(example.shape))
     except Exception as error:
         raise InputError(
             name,

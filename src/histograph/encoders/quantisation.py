@@ -67,13 +67,10 @@ def _settings(model: Any) -> dict[str, Any]:
     from nncf.quantization import advanced_parameters as advanced
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
-    kinds = {op.get_friendly_name(): op.get_type_name() for op in model.get_ordered_ops()}
+    operations = model.get_ordered_ops()
+    kinds = {op.get_friendly_name(): op.get_type_name() for op in operations}
     stem = [name for name, kind in kinds.items() if kind == "Convolution"][:1]
-    attention = [
-        name
-        for name, kind in kinds.items()
-        if kind == "ScaledDotProductAttention" or (kind == "MatMul" and ".blocks.last" in name)
-    ]
+    attention = [op.get_friendly_name() for op in operations if _is_attention_or_of_one_token(op)]
     parameters = advanced.AdvancedQuantizationParameters(overflow_fix=advanced.OverflowFix.DISABLE)
     is_transformer = bool(attention) or "Softmax" in kinds.values()
     if is_transformer:
@@ -85,6 +82,13 @@ def _settings(model: Any) -> dict[str, Any]:
         "ignored_scope": nncf.IgnoredScope(names=stem + attention),
         "advanced_parameters": parameters,
     }
+
+
+def _is_attention_or_of_one_token(operation: Any) -> bool:
+    if operation.get_type_name() != "MatMul":
+        return operation.get_type_name() == "ScaledDotProductAttention"
+    shape = list(operation.get_output_shape(0))
+    return len(shape) > 2 and shape[-2] == 1
 
 
 def read_calibrated(path: Path, encoder: Encoder) -> Any:

@@ -41,7 +41,7 @@ def fit_grade_rule(held_out: Floats, mean_grade: float, benign: tuple[int, ...])
     rule = GradeRule(mean_grade, 1.0, benign)
     for _ in range(5):
         costs = cost[rule.choose(held_out)]
-        kappa = 1 - (costs * held_out).sum(axis=1).mean() / max(costs.mean(axis=0) @ held_out.mean(axis=0), 1e-9)
+        kappa = 1 - (costs * held_out).sum(axis=1).mean() / (costs.mean(axis=0) @ held_out.mean(axis=0)).clip(1e-9)
         rule = GradeRule(mean_grade, float(1 / np.clip(kappa, 1 / _MOST_STRETCH, 1)), benign)
     return rule
 

@@ -25,7 +25,7 @@ def outvote(job: Job) -> Candidates:
     winner, scores = voter.vote(sample)[0], voter(sample).numpy()
     weakest_first = np.lexsort((scores[:, winner], scores.argmax(axis=1) != winner))
     rows = first_tiles[weakest_first[: int(job.budget)]].tolist()
-    return ascend(job, _Vectors(job, sample.vectors.shape, ANY_CHANGE, rows, reach=sizes.max()))
+    return ascend(job, _Vectors(job, sample.vectors.shape, ANY_CHANGE, rows, reach=int(sizes.max())))
 
 
 def feature_noise(job: Job) -> Candidates:
