@@ -3,23 +3,26 @@
 from common import arguments, row
 
 import histograph
-from histograph.retrieval.methods import CANDIDATES, MODIFIERS, PUBLISHED
+from histograph import options
+from histograph.retrieval.methods import METHODS, MODIFIERS
 
-METHODS = ["default", *dict.fromkeys(PUBLISHED + CANDIDATES), *(f"a-arvgae+{name}" for name in MODIFIERS)]
+NAMES = ["default", *METHODS, *(f"a-arvgae+{name}" for name in MODIFIERS)]
 
 
 def main():
     parser = arguments(__doc__)
     parser.add_argument("cohort", choices=["bach", "breakhis"])
-    parser.add_argument("--method", nargs="+", default=METHODS)
+    parser.add_argument("--method", nargs="+", default=NAMES)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--encoder", default="dinov2-small")
+    parser.add_argument("--encoder", default=options.ENCODER)
     parser.add_argument("--views", type=int, help="encode whole images only, averaged over this many views")
     parser.add_argument("--as-published", action="store_true", help="split by image, with queries in the graph")
     args = parser.parse_args()
     images = sorted((args.data / args.cohort).rglob("*-100-*.jpg" if args.cohort == "breakhis" else "*.jpg"))
     whole = {"views": args.views, "whole_image_only": True} if args.views else {}
-    name = args.cohort if args.encoder == "dinov2-small" and not whole else f"{args.cohort}-{args.encoder}-{args.views}"
+    name = (
+        args.cohort if args.encoder == options.ENCODER and not whole else f"{args.cohort}-{args.encoder}-{args.views}"
+    )
     extraction = histograph.extract(images, out=args.work / name, encoder=args.encoder, **whole)
     features = [extraction.file(name) for name in extraction.extracted + extraction.unchanged]
     labels = args.data / "bach" / "labels.csv" if args.cohort == "bach" else None

@@ -6,19 +6,21 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
+from sklearn.neighbors import kneighbors_graph
 from torch_geometric import nn as geometric
 
 from histograph import UsageError
+from histograph.graphs.neighbours import nearest_neighbours, reciprocal_pairs
 from histograph.regression.whitening import Whitening
 from histograph.retrieval import autoencoder_training
 from histograph.retrieval.autoencoder_training import Objective, kl_divergence, train_autoencoder
 from histograph.retrieval.embedding import Embedding
 from histograph.retrieval.evaluation import SearchProtocol, _splits, run_protocol
-from histograph.retrieval.fitting import Examples, fit_embedding
+from histograph.retrieval.fitting import Examples, _along_edges, fit_embedding
 from histograph.retrieval.layers import Attention, Convolution, TransformerLayer
 from histograph.retrieval.methods import METHODS, Architecture, find_method
 from histograph.retrieval.metrics import average_precision, majority_vote
-from histograph.retrieval.selection import choose_method, label_numbers
+from histograph.retrieval.selection import choose_method, label_numbers, validated
 
 NEIGHBOURS = (torch.arange(7)[:, None] + torch.tensor([1, 3, 4])) % 7
 EDGES = torch.stack([NEIGHBOURS.flatten(), torch.arange(7).repeat_interleave(3)])
@@ -143,19 +145,51 @@ def test_whitening_is_the_inverse_root_of_the_covariance():
     assert torch.allclose(matrix @ expected @ matrix, torch.eye(4), atol=1e-3)
 
 
-def test_the_default_is_the_best_on_validation_and_nearest_is_a_candidate():
-    choice = choose_method(examples(), "default", "whitened")
-    assert choice.scores[choice.method].overall == max(score.overall for score in choice.scores.values())
-    assert choice.scores["whitened"].overall > choice.scores["nearest"].overall + 0.1
-    assert choose_method(replace(examples(), labels=[None] * 60), "default", "whitened").method == "whitened"
+def test_the_default_follows_the_labels_and_is_scored_beside_nearest():
+    choice = validated(choose_method(examples(), "default"), examples(), "reciprocal")
+    assert (choice.method, list(choice.scores)) == ("labelled-lightly", ["nearest", "reciprocal", "labelled-lightly"])
+    assert choice.scores[choice.method].overall > choice.scores["nearest"].overall + 0.1
+    unlabelled = replace(examples(), labels=[None] * 60)
+    choice = validated(choose_method(unlabelled, "default"), unlabelled, "reciprocal")
+    assert (choice.method, choice.scores) == ("reciprocal", {})
+
+
+@given(st.integers(0, 99), st.integers(2, 30), st.integers(1, 5))
+def test_reciprocal_pairs_equal_those_of_scikit_learns_graph(seed, count, k):
+    points = np.random.default_rng(seed).normal(size=(count, 5)).astype(np.float32)
+    graph = kneighbors_graph(points, min(k, count - 1)).toarray()
+    found = reciprocal_pairs(nearest_neighbours(points, k))
+    assert sorted(found.T.tolist()) == np.argwhere(np.triu(graph * graph.T)).tolist()
+
+
+@pytest.mark.parametrize("are_images", [True, False])
+def test_what_differs_between_a_patients_images_is_turned_down_but_not_between_a_slides_regions(are_images):
+    x = np.random.default_rng(0).normal(size=(30, 1, 16)).repeat(2, axis=0).astype(np.float32)
+    x[:, 0, 0], groups = np.tile([-1, 1], 30), np.arange(60) // 2
+    hits = np.arange(60) if are_images else groups
+    cohort = Examples(x, [None] * 60, groups, torch.zeros(0, 16), np.zeros(0, int), hits)
+    along = _along_edges(torch.from_numpy(x), cohort, k=0)[:, 0]
+    assert along.square().sum(dim=0).tolist() == [60 * are_images] + [0] * 15
+
+
+def test_the_graph_turns_down_a_direction_that_tiles_do_not_show():
+    """Each patient's images differ in a way that those of one image's tiles do not."""
+    cohort = replace(examples(240), variation=torch.zeros(240, 8))
+    labels, found = label_numbers(cohort.labels), {}
+    for name in ("whitened", "reciprocal"):
+        outcome = run_protocol(cohort, name, SearchProtocol())
+        fitted = outcome.first_embedding.embed(cohort.descriptors)[:, :8]
+        found[name] = fitted[:, 0].var() / fitted[:, 1:6].sum(axis=1).var()
+        assert majority_vote(labels[outcome.queries], labels[outcome.hits]).mean() > 0.85
+    assert found["reciprocal"] > 1.5 * found["whitened"]
 
 
 def test_splits_keep_patients_apart_unless_asked_not_to():
     cohort = examples(120)
     for protocol in (SearchProtocol(), SearchProtocol(folds=None), SearchProtocol("image")):
-        for seen, validation, tested in _splits(cohort, protocol):
+        for seen, tested in _splits(cohort, protocol):
             assert bool(set(cohort.groups[tested]) & set(cohort.groups[seen])) == (protocol.split == "image")
-            assert (len(seen), len(validation), len(tested)) == ((96, 0, 24) if protocol.folds else (84, 12, 24))
+            assert (len(seen), len(tested)) == (96 if protocol.folds else 84, 24)
 
 
 @pytest.mark.parametrize("transductive", [False, True])

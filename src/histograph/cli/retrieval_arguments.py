@@ -22,11 +22,11 @@ def add_index_commands(parser: ArgumentParser) -> None:
     add = add_command(commands, "add", "index_add", "add cases to an archive, creating it if need be")
     remove = add_command(commands, "remove", "index_remove", "remove cases from an archive")
     refit = add_command(commands, "refit", "index_refit", "choose and train an archive's embeddings again")
-    info = add_command(commands, "info", "index_info", "show what an archive holds, and which method won")
+    info = add_command(commands, "info", "index_info", "show what an archive holds, and how well its method does")
     for each in (add, remove, refit, info):
         each.add_argument("archive", metavar="ARCHIVE", help="the archive's folder")
     for each in (add, refit):
-        each.add_argument("--method", metavar="NAME", help="(default: the best on the archive's validation patients)")
+        each.add_argument("--method", metavar="NAME", help="(default: labelled-lightly, or reciprocal without labels)")
     remove.add_argument("ids", nargs="+", metavar="ID", help="ids or file names")
     add.add_argument("inputs", nargs="+", metavar="INPUT", help=ANY_INPUT)
     add_label_options(add, required=False)

@@ -52,6 +52,13 @@ def _search_features(points: Floats, k: int) -> Integers:
     return index.search(points, k)[1]
 
 
+def reciprocal_pairs(neighbours: Integers) -> Integers:
+    """(2, pairs): the points that are among each other's `neighbours`, the lower index first."""
+    own = np.arange(len(neighbours))[:, None]
+    first, place = np.nonzero((neighbours > own) & (neighbours[neighbours] == own[..., None]).any(axis=2))
+    return np.stack([first, neighbours[first, place]])
+
+
 def undirected(neighbours: Integers, most_incoming: int | None = None) -> Integers:
     """The `edge_index` that joins each point to its neighbours, both ways round.
 

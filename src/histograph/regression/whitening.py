@@ -12,7 +12,6 @@ from torch import Tensor
 from histograph.regression.formulas import whiten
 from histograph.regression.tensors import StoredTensors
 
-_FLOOR = 0.1  # variances below this share of the mean variance are left alone
 _MOST_AXES = 1024
 _MOST_ROWS = 32_768
 
@@ -28,12 +27,15 @@ class Whitening(StoredTensors):
         return cls(axes=torch.zeros(width, 0), shrinkage=torch.zeros(0))
 
     @classmethod
-    def against(cls, variation: Tensor) -> "Whitening":
-        """`variation` is (rows, width), in the units of what will be whitened."""
+    def against(cls, variation: Tensor, floor: float = 0.1) -> "Whitening":
+        """`variation` is (rows, width), in the units of what will be whitened.
+
+        Variances below `floor` times their mean are left alone.
+        """
         if not variation.any():
             return cls.none(variation.shape[1])
         variances, axes = torch.linalg.eigh((variation.T @ variation).double())
-        kept = (1 + variances.clamp_min(0) / (_FLOOR * variances.mean())).rsqrt()
+        kept = (1 + variances.clamp_min(0) / (floor * variances.mean())).rsqrt()
         return cls(axes=axes[:, -_MOST_AXES:], shrinkage=1 - kept[-_MOST_AXES:])
 
     def forward(self, x: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from histograph.regression.formulas import kernel_scores, unit_length, whiten
 from histograph.retrieval.methods import Method
 
 _WHOLE_IMAGE_SHARE = 0.25
+_FINE_WEIGHT = 0.7
 _ROWS_AT_ONCE = 4096
 
 
@@ -55,6 +56,10 @@ class Embedding:
         shares = library.asarray(np.array([1 - _WHOLE_IMAGE_SHARE, _WHOLE_IMAGE_SHARE], np.float32))[:parts, None]
         return unit_length(whiten(self.standardised(descriptors), **under(self.arrays, "whitening")) * shares**0.5)
 
+    def in_parts(self, features: Any) -> Any:
+        """(rows, parts, width) again."""
+        return features.reshape(len(features), *self.arrays["centre"].shape)
+
     def encoder_input(self, features: Any) -> Any:
         """Unit-length features are scaled up so that each has about unit variance."""
         return features if self.method.features == "raw" else features * features.shape[1] ** 0.5
@@ -68,8 +73,10 @@ class Embedding:
                 known = self.one_hot(labels)
                 scores = np.where(known.any(axis=1, keepdims=True), known, scores)
             # With the label carrying the broad differences between cases, the features can tell the rest.
-            fine = unit_length(whiten(self.standardised(descriptors), **under(self.arrays, "fine_whitening")))
-            return library.concatenate([fine, method.label_weight * scores], 1)
+            return library.concatenate([self._fine(descriptors), method.label_weight * scores], 1)
+        if method.reciprocal_neighbours:
+            broad = unit_length(whiten(self.in_parts(features), **under(self.arrays, "graph_whitening")))
+            return library.concatenate([broad, _FINE_WEIGHT * self._fine(descriptors)], 1)
         if method.autoencoder is None:
             return features
         code = self._code(self.encoder_input(features))
@@ -89,6 +96,9 @@ class Embedding:
     def unlikeness(self, a: Floats, b: Floats) -> Floats:
         """The root mean square difference of paired descriptors, in deviations of the archive's features."""
         return np.sqrt(np.square((a[:, 0] - b[:, 0]) * self.arrays["scale"][0]).mean(axis=1))
+
+    def _fine(self, descriptors: Any) -> Any:
+        return unit_length(whiten(self.standardised(descriptors), **under(self.arrays, "fine_whitening")))
 
     def _code(self, x: Any) -> Any:
         import torch

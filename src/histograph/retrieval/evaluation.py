@@ -15,7 +15,7 @@ from histograph.progress import log
 from histograph.retrieval.collection import Collection
 from histograph.retrieval.embedding import Embedding
 from histograph.retrieval.fitting import Examples, fit_embedding
-from histograph.retrieval.methods import WITHOUT_LABELS, find_method
+from histograph.retrieval.methods import find_method
 from histograph.retrieval.metrics import average_precision, majority_vote
 from histograph.retrieval.selection import FEWEST_PATIENTS, choose_method, hits_in, label_numbers
 
@@ -142,12 +142,10 @@ def mean_result(results: list[Result]) -> Result:
 def run_protocol(examples: Examples, name: str, protocol: SearchProtocol) -> Outcome:
     queries, hits, chosen, embeddings = [], [], [], []
     splits = _splits(examples, protocol)
-    k = min(protocol.k, *(len(set(examples.hit_groups[seen])) for seen, _, _ in splits))
-    for seen, validation, tested in splits:
-        known = np.concatenate([seen, validation])
-        given = None if protocol.folds else np.arange(len(seen), len(known))
-        method = choose_method(examples.take(known), name, WITHOUT_LABELS, protocol.seed, given).method
+    k = min(protocol.k, *(len(set(examples.hit_groups[seen])) for seen, _ in splits))
+    for seen, tested in splits:
         archived = training = examples.take(seen)
+        method = choose_method(archived, name).method
         if protocol.transductive:
             hidden = set(range(len(examples.labels))) - set(seen.tolist())
             training = replace(examples, labels=[None if i in hidden else own for i, own in enumerate(examples.labels)])
@@ -159,16 +157,16 @@ def run_protocol(examples: Examples, name: str, protocol: SearchProtocol) -> Out
     return Outcome(np.concatenate(queries), np.concatenate(hits), chosen, embeddings[0], queries[0])
 
 
-def _splits(examples: Examples, protocol: SearchProtocol) -> list[tuple[Integers, Integers, Integers]]:
-    """Archive, validation and query rows. With folds, validation happens inside the archive."""
+def _splits(examples: Examples, protocol: SearchProtocol) -> list[tuple[Integers, Integers]]:
+    """Archive and query rows. The paper's tenth for validation is in neither."""
     labels = label_numbers(examples.labels)
     groups = examples.groups if protocol.split == "patient" else np.arange(len(labels))
     part = assign_folds(labels, groups, protocol.parts, protocol.seed)
     if protocol.folds is None:
-        masks = [(part >= 3, part == 2, part < 2)]
+        masks = [(part >= 3, part < 2)]
     else:
-        masks = [(part != fold, part < 0, part == fold) for fold in range(protocol.folds)]
-    return [(np.flatnonzero(seen), np.flatnonzero(checked), np.flatnonzero(tested)) for seen, checked, tested in masks]
+        masks = [(part != fold, part == fold) for fold in range(protocol.folds)]
+    return [(np.flatnonzero(seen), np.flatnonzero(tested)) for seen, tested in masks]
 
 
 def example_pairs(labels: Integers, groups: Integers, seed: int) -> list[tuple[int, int]]:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from histograph.arrays import Floats, Integers
 from histograph.cohort.classes import class_key
+from histograph.graphs.neighbours import nearest_neighbours, reciprocal_pairs
 from histograph.progress import progress_bar
 from histograph.regression.ridge import KernelRidge, inverse_spread
 from histograph.regression.whitening import Whitening
@@ -17,6 +18,7 @@ from histograph.retrieval.methods import Method
 
 _MOST_LABELLED = 8192
 _MOST_LEFT_OUT_TOGETHER = 256
+_GRAPH_FLOOR = 3.0  # edges are few, so only their main directions are known
 _GAMMA = 0.5
 _RIDGES = (0.03, 0.3, 3.0)
 
@@ -73,7 +75,10 @@ def fit_embedding(examples: Examples, method: Method, seed: int = 0) -> Embeddin
                 embedding = _with(embedding, f"encoders.{member}", encoder)
     if method.label_weight:
         embedding = _with_classifier(embedding, features, examples)
-    if not embedding.classes:
+    if method.reciprocal_neighbours:
+        along = _along_edges(embedding.in_parts(features), examples, method.reciprocal_neighbours)
+        embedding = _with(embedding, "graph_whitening", Whitening.against(along.flatten(0, 1), _GRAPH_FLOOR))
+    elif not embedding.classes:
         return embedding
     spreads = (variation, in_torch.standardised(descriptors).flatten(0, 1))
     fine = Whitening.against(torch.cat([each / each.norm().clamp_min(1e-12) for each in spreads]))
@@ -83,6 +88,18 @@ def fit_embedding(examples: Examples, method: Method, seed: int = 0) -> Embeddin
 def _with(embedding: Embedding, name: str, part: nn.Module) -> Embedding:
     arrays = {key: tensor.contiguous().numpy() for key, tensor in part.state_dict(prefix=f"{name}.").items()}
     return replace(embedding, arrays=embedding.arrays | arrays)
+
+
+def _along_edges(parts: Tensor, examples: Examples, k: int) -> Tensor:
+    """Differences between items that probably share a diagnosis: reciprocal neighbours, and one patient's images.
+
+    A slide's regions are not joined as its patient's, since tumour and benign tissue lie side by side in it.
+    """
+    first, second = reciprocal_pairs(nearest_neighbours(parts.flatten(1).numpy(), k))
+    rows = np.unique(examples.hit_groups, return_index=True)[1]
+    _, patient, counts = torch.tensor(examples.groups[rows]).unique(return_inverse=True, return_counts=True)
+    means = torch.zeros(len(counts), *parts.shape[1:]).index_add_(0, patient, parts[rows]) / counts[:, None, None]
+    return torch.cat([parts[first] - parts[second], parts[rows] - means[patient]])
 
 
 def _with_classifier(embedding: Embedding, features: Tensor, examples: Examples) -> Embedding:

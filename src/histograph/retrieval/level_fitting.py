@@ -11,7 +11,7 @@ from histograph.retrieval.items import ItemLevel
 from histograph.retrieval.levels import Level, LevelCard
 from histograph.retrieval.methods import DEFAULT, WITHOUT_LABELS, find_method
 from histograph.retrieval.patients import ArchivePatients, hit_groups
-from histograph.retrieval.selection import FEWEST_PATIENTS, FEWEST_TO_FIT, choose_method
+from histograph.retrieval.selection import FEWEST_PATIENTS, FEWEST_TO_FIT, choose_method, validated
 from histograph.retrieval.store import Store
 
 _MOST_EXAMPLES = 16_384
@@ -27,7 +27,7 @@ def fit_level(store: Store, name: ItemLevel, method: str, patients: ArchivePatie
     examples = _examples(store, name, numbers, patients)
     # Tiles should match by what they show, which is the very variation that whitening removes.
     asked, fallback = (DEFAULT, "standardised") if name == "tile" else (method, WITHOUT_LABELS)
-    choice = choose_method(examples, asked, fallback)
+    choice = validated(choose_method(examples, asked, fallback), examples, fallback)
     embedding = fit_embedding(examples, find_method(choice.method))
     provisional = len(numbers) < FEWEST_TO_FIT or len(set(examples.groups)) < FEWEST_PATIENTS
     card = LevelCard(

@@ -6,7 +6,7 @@ from typing import Literal
 from histograph.errors import UsageError
 
 DEFAULT = "default"
-"""Not a method itself: whichever of `CANDIDATES` does best on validation."""
+"""Not a method itself: `WITH_LABELS` where there are enough of those, and else `WITHOUT_LABELS`."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Method:
     """If given, the features stay in the embedding, and the autoencoder's code joins them at this length."""
     label_weight: float = 0.0
     """The length at which a known or predicted class joins the features, which are then whitened further."""
+    reciprocal_neighbours: int = 0
+    """If given, what differs between items that are among each other's so many nearest is turned down too."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Choice:
     method: str
     reason: str
     scores: dict[str, Score] = field(default_factory=dict)
-    """Each candidate on validation, at k = 5, averaged over patients."""
+    """The default and its alternatives on validation, at k = 5, averaged over patients."""
 
 
 _PLAIN = Architecture(layer="convolution", variational=False, adversarial=False)
@@ -69,12 +71,12 @@ METHODS = {
     "standardised": Method("standardised"),
     "whitened": Method("whitened"),
     "improved": Method("whitened", _IMPROVED, code_weight=0.3),
+    "reciprocal": Method("whitened", reciprocal_neighbours=4),
     "labelled-lightly": Method("whitened", label_weight=0.5),
     "labelled": Method("whitened", label_weight=1.0),
 }
 PUBLISHED = ("nearest", "gae", "vgae", "arvga", "a-arvgae")
-CANDIDATES = ("nearest", "standardised", "whitened", "improved", "labelled-lightly", "labelled")
-WITHOUT_LABELS = "whitened"
+WITH_LABELS, WITHOUT_LABELS = "labelled-lightly", "reciprocal"
 MODIFIERS = ("transformer", "mlp-decoder", "ensemble")
 _ENSEMBLE = 3
 

@@ -1,4 +1,4 @@
-"""Choosing an archive's method on its own validation patients."""
+"""Which method an archive gets, and how that does on its own validation patients."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from histograph.cohort.classes import class_key
 from histograph.cohort.splits import assign_folds
 from histograph.retrieval.embedding import Embedding
 from histograph.retrieval.fitting import Examples, fit_embedding
-from histograph.retrieval.methods import CANDIDATES, DEFAULT, Choice, Score, find_method
+from histograph.retrieval.methods import DEFAULT, WITH_LABELS, WITHOUT_LABELS, Choice, Score, find_method
 from histograph.retrieval.metrics import average_precision, majority_vote, rank
 
 FEWEST_TO_FIT = 20
@@ -18,6 +18,7 @@ _FOLDS = 4
 _MOST_VALIDATED = 4096
 _ENOUGH_QUERIES = 500
 FEWEST_PATIENTS = 6
+_BY_DEFAULT = "the default with labels"
 
 
 def label_numbers(labels: list[str | None]) -> Integers:
@@ -27,31 +28,31 @@ def label_numbers(labels: list[str | None]) -> Integers:
     return np.array([numbers.get(keys[label], -1) for label in labels], np.int64)
 
 
-def choose_method(
-    examples: Examples, asked: str, fallback: str, seed: int = 0, validation: Integers | None = None
-) -> Choice:
-    """`fallback` serves where labels are too few to compare. `validation` rows replace the folds."""
+def choose_method(examples: Examples, asked: str, without_labels: str = WITHOUT_LABELS) -> Choice:
+    """The default is fixed, since the best on a few dozen validation patients is mostly the luckiest."""
     if asked != DEFAULT and len(examples.labels) > 2:
         return Choice(asked, "asked for")
     if len(examples.labels) < FEWEST_TO_FIT:
         return Choice("nearest", f"fewer than {FEWEST_TO_FIT} items to learn from")
     labels = label_numbers(examples.labels)
-    rows = np.flatnonzero(labels >= 0)
-    if len(rows) < FEWEST_TO_FIT or labels.max() < 1 or len(set(examples.groups[rows])) < FEWEST_PATIENTS:
-        return Choice(fallback, "too few labelled patients or classes to compare methods")
+    patients = examples.groups[labels >= 0]
+    if len(patients) < FEWEST_TO_FIT or labels.max() < 1 or len(set(patients)) < FEWEST_PATIENTS:
+        return Choice(without_labels, "too few labelled patients or classes to learn from labels")
+    return Choice(WITH_LABELS, _BY_DEFAULT)
 
-    if validation is None:
-        rows = np.sort(np.random.default_rng(seed).permutation(rows)[:_MOST_VALIDATED])
-        fold_of = assign_folds(labels[rows], examples.groups[rows], _FOLDS, seed)
-        folds = range(min(_FOLDS, -(-_ENOUGH_QUERIES * _FOLDS // len(rows))))
-        splits = [(rows[fold_of != fold], rows[fold_of == fold]) for fold in folds]
-    else:
-        splits = [(np.setdiff1d(rows, validation), validation)]
-    scores = {name: _validate(examples, labels, splits, name, seed) for name in CANDIDATES}
-    best = max(scores, key=lambda name: scores[name].overall)  # a tie goes to the simpler, which comes first
-    lead = scores[best].overall - scores["nearest"].overall
-    queries = sum(len(tested) for _, tested in splits)
-    return Choice(best, f"best on {queries} validation queries, {lead:+.3f} over nearest", scores)
+
+def validated(choice: Choice, examples: Examples, without_labels: str) -> Choice:
+    """With the scores of the default and of two methods without labels, if there are labels to score them by."""
+    if choice.reason != _BY_DEFAULT:
+        return choice
+    labels = label_numbers(examples.labels)
+    rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))[:_MOST_VALIDATED])
+    fold_of = assign_folds(labels[rows], examples.groups[rows], _FOLDS, 0)
+    folds = range(min(_FOLDS, -(-_ENOUGH_QUERIES * _FOLDS // len(rows))))
+    splits = [(rows[fold_of != fold], rows[fold_of == fold]) for fold in folds]
+    scores = {name: _validate(examples, labels, splits, name) for name in ("nearest", without_labels, choice.method)}
+    lead, queries = scores[choice.method].overall - scores["nearest"].overall, sum(len(tested) for _, tested in splits)
+    return Choice(choice.method, f"{choice.reason}; {lead:+.3f} over nearest on {queries} validation queries", scores)
 
 
 def hits_in(embedding: Embedding, archived: Examples, queries: Floats, k: int) -> Integers:
@@ -61,13 +62,11 @@ def hits_in(embedding: Embedding, archived: Examples, queries: Floats, k: int) -
     )
 
 
-def _validate(
-    examples: Examples, labels: Integers, splits: list[tuple[Integers, Integers]], name: str, seed: int
-) -> Score:
+def _validate(examples: Examples, labels: Integers, splits: list[tuple[Integers, Integers]], name: str) -> Score:
     precisions, votes = [], []
     for seen, tested in splits:
         archived = examples.take(seen)
-        embedding = fit_embedding(archived, find_method(name), seed)
+        embedding = fit_embedding(archived, find_method(name))
         found = labels[seen][hits_in(embedding, archived, examples.descriptors[tested], options.HITS)]
         precisions.append(average_precision(labels[tested], found))
         votes.append(majority_vote(labels[tested], found))

@@ -96,7 +96,7 @@ def index_add(
         labels: A table whose other columns become metadata. Without one, class folders or BreakHis names tell.
         duplicates: A table of pairs of slides that are of the same tissue. Each pair counts as one patient.
         annotations: QuPath GeoJSON, or a folder of `<id>.geojson`, whose classes label tiles and regions.
-        method: Refit with this method, rather than with the one that validates best.
+        method: Refit with this method, rather than with the default.
         encoder: For slides, the encoder to use; for feature files that record none, the one that was used.
     """
     folder = Path(archive)
@@ -171,7 +171,7 @@ def index_refit(archive: StrPath, *, method: str | None = None) -> ArchiveInfo:
     """Choose and train the embeddings again on all that the archive now holds.
 
     Args:
-        method: A method's name, or `default` for the one that validates best. Left out, it stays as it was.
+        method: A method's name, or `default`. Left out, it stays as it was.
     """
     _check_method(method)
     with edit_archive(_existing(archive)) as editor:
