@@ -12,7 +12,10 @@ import h5py
 import numpy as np
 import torch
 from torch import nn
-from torch_geometric.nn import ARGVA, GCNConv
+
+from histograph.graphs.geometric_import import geometric
+
+ARGVA, GCNConv = geometric.nn.ARGVA, geometric.nn.GCNConv
 
 
 class Encoder(nn.Module):

@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch_geometric.nn import dense_mincut_pool
 
 from histograph.grading.batch import Batch, Sample, within_memory
 from histograph.grading.models import NETWORKS
 from histograph.grading.models.dropout import RowDropout
 from histograph.grading.models.graph_transformer import _class_token_after, mincut_pool
 from histograph.grading.settings import PAPER, Settings, choose_settings
+from histograph.graphs.geometric_import import geometric
 
 
 def sample(tiles, seed=0, positions=True):
@@ -40,7 +40,7 @@ def test_sparse_mincut_equals_pytorch_geometrics_dense_one():
     batch = Batch.of([sample(20)])
     scores, adjacency = torch.randn(20, 4), batch.graph.adjacency
     pooled, penalty = mincut_pool(batch.x, scores.softmax(dim=1), adjacency, batch)
-    expected, _, cut, orthogonality = dense_mincut_pool(batch.x, adjacency @ torch.eye(20), scores)
+    expected, _, cut, orthogonality = geometric.nn.dense_mincut_pool(batch.x, adjacency @ torch.eye(20), scores)
     assert torch.allclose(pooled, expected, atol=1e-5)
     assert penalty.item() == pytest.approx((cut + orthogonality).item(), abs=1e-5)
 

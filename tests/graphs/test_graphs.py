@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from histograph.graphs.denoise import denoise, denoise_by_fitting, denoising_kernel
+from histograph.graphs.geometric_import import geometric
 from histograph.graphs.neighbours import nearest_neighbours, tile_edges
 from histograph.graphs.sparse import SymmetricMatrix, normalised_adjacency
 
@@ -37,7 +37,7 @@ def test_matrices_agree_with_dense_algebra_and_pytorch_geometric(count, width, s
     edges = torch.from_numpy(tile_edges(points, None, k=3))
     adjacency = normalised_adjacency(edges, count)
     matrix = dense(adjacency)
-    index, weight = gcn_norm(edges, num_nodes=count)
+    index, weight = geometric.nn.conv.gcn_conv.gcn_norm(edges, num_nodes=count)
     assert torch.allclose(matrix, torch.zeros(count, count).index_put(tuple(index), weight), atol=1e-6)
     assert torch.equal(matrix, matrix.T)
     assert torch.allclose(dense(adjacency.squared()), matrix @ matrix, atol=1e-6)

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 from sklearn.neighbors import kneighbors_graph
-from torch_geometric import nn as geometric
 
 from histograph import UsageError
+from histograph.graphs.geometric_import import geometric
 from histograph.graphs.neighbours import nearest_neighbours, reciprocal_pairs
 from histograph.regression.whitening import Whitening
 from histograph.retrieval import autoencoder_training
@@ -64,15 +64,15 @@ def test_average_precision_equals_scikit_learns(relevant):
 
 def test_layers_equal_pytorch_geometrics():
     x = torch.randn(7, 5)
-    convolution, gcn = Convolution(5, 6), geometric.GCNConv(5, 6)
+    convolution, gcn = Convolution(5, 6), geometric.nn.GCNConv(5, 6)
     gcn.lin.weight = convolution.linear.weight
-    attention, gat = Attention(5, 6), geometric.GATConv(5, 3, heads=2)
+    attention, gat = Attention(5, 6), geometric.nn.GATConv(5, 3, heads=2)
     gat.lin.weight, gat.att_src.data, gat.att_dst.data = (
         attention.linear.weight,
         attention.as_source[None],
         attention.as_target[None],
     )
-    transformer, theirs = TransformerLayer(5, 6), geometric.TransformerConv(5, 3, heads=2)
+    transformer, theirs = TransformerLayer(5, 6), geometric.nn.TransformerConv(5, 3, heads=2)
     theirs.lin_query, theirs.lin_key, theirs.lin_value, theirs.lin_skip = transformer.children()
     for ours, reference in ((convolution, gcn), (attention, gat), (transformer, theirs)):
         assert torch.allclose(ours(x, x, NEIGHBOURS), reference(x, EDGES), atol=1e-5)
@@ -85,7 +85,7 @@ def test_losses_equal_pytorch_geometrics(count):
     pairs = [
         torch.stack([table.flatten(), torch.arange(count).repeat_interleave(3)]) for table in (neighbours, strangers)
     ]
-    reference = geometric.VGAE(torch.nn.Identity())
+    reference = geometric.nn.VGAE(torch.nn.Identity())
     assert torch.allclose(
         Objective(5, Architecture(latent=4)).links(z, neighbours, strangers), reference.recon_loss(z, *pairs)
     )

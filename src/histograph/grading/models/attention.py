@@ -3,11 +3,11 @@
 from typing import Any
 
 from torch import Tensor
-from torch_geometric.nn import GATConv
-from torch_geometric.utils import scatter
+
+from histograph.graphs.geometric_import import geometric
 
 
-class WeightedAttention(GATConv):
+class WeightedAttention(geometric.nn.GATConv):
     """αᵢⱼ ∝ Aᵢⱼ exp(eᵢⱼ), with A passed as `edge_attr`. Weights of 0 and 1 give GAT on the edges of weight 1."""
 
     # PyG reads this signature, and cannot parse a union written with |.
@@ -18,4 +18,4 @@ class WeightedAttention(GATConv):
         if edge_attr is None:
             return attention
         attention = attention * edge_attr[:, None]
-        return attention / scatter(attention, index, 0, dim_size)[index].clamp_min(1e-30)
+        return attention / geometric.utils.scatter(attention, index, 0, dim_size)[index].clamp_min(1e-30)

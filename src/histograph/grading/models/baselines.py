@@ -34,9 +34,9 @@ class ChebNet(_GraphClassifier):
     """Chebyshev filters of order 2 (Defferrard et al. 2016)."""
 
     def layer(self, inputs: int, settings: Settings) -> nn.Module:
-        from torch_geometric.nn import ChebConv
+        from histograph.graphs.geometric_import import geometric
 
-        return ChebConv(inputs, settings.width, K=3)
+        return geometric.nn.ChebConv(inputs, settings.width, K=3)
 
 
 class GraphAttention(_GraphClassifier):
