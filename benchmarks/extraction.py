@@ -1,10 +1,13 @@
 """Extraction from slide file to feature file, beside LazySlide with the same weights.
 
+The default encoder is a shorter network than `dinov2-small`, and is timed beside LazySlide on the whole one.
+
 Needs LazySlide in an environment of its own:
     python3 -m venv peer && peer/bin/pip install lazyslide
     python benchmarks/extraction.py --peer peer/bin/python
 """
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -18,6 +21,7 @@ from composed import PATCH_MPP
 from PIL import Image
 
 import histograph
+from histograph import options
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.runtime import open_runtime
 from histograph.features.reading import read_bag
@@ -80,13 +84,14 @@ def main():
             "LazySlide tuned": timed(*peer, encoder, slide, work / "tuned.zarr", best) | {"note": best},
             "LazySlide as installed": timed(*peer, encoder, slide, work / "plain.zarr", "{}"),
         }
-        reference = open_runtime(find_encoder(encoder), "reference", "fp32")
-        for precision in ("auto", "int8"):
-            warm, out = work / f"{encoder}-{precision}-warm", work / f"{encoder}-{precision}"
-            histograph.extract(small, out=warm, encoder=encoder, precision=precision)
-            call = {"inputs": str(slide), "out": str(out), "encoder": encoder, "precision": precision}
+        ours = [encoder, options.ENCODER] if encoder == "dinov2-small" else [encoder]
+        for name, precision in itertools.product(ours, ("auto", "int8")):
+            reference = open_runtime(find_encoder(name), "reference", "fp32")
+            warm, out = work / f"{name}-{precision}-warm", work / f"{name}-{precision}"
+            histograph.extract(small, out=warm, encoder=name, precision=precision)
+            call = {"inputs": str(slide), "out": str(out), "encoder": name, "precision": precision}
             call["calibration"] = next(map(str, warm.glob("*.calibration")), None)
-            run = runs[f"Histograph {precision}"] = timed(sys.executable, "-c", TIMED_CALL, json.dumps(call))
+            run = runs[f"Histograph {name} {precision}"] = timed(sys.executable, "-c", TIMED_CALL, json.dumps(call))
             run["cosine"] = f"{cosine_to_reference(reference, slide, out / 'timed.h5'):.4f}"
         rates = {name: run["tiles"] / run["seconds"] for name, run in runs.items()}
         for name, run in runs.items():

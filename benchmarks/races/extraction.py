@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from peers import plain
-from races.stage import PEERS, Lap, command, script, seconds
+from races.stage import ENCODER, PEERS, Lap, command, script, seconds
 
 import histograph
-from histograph import options
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.runtime import open_runtime, precisions_here, settle_runtime
 from histograph.slides.opening import open_slide
@@ -43,19 +42,19 @@ def race(stage):
         "JPEG 2000": ([stage.data / "slides/tcga-cr-7395-01a-01-ts1.svs"], 0.5),
         "24 plain images": ([stage.image(folder / f"{n}.jpg", 512) for n in range(24)], None),
     }
-    runtime = open_runtime(
-        find_encoder(options.ENCODER), settle_runtime("auto", "auto"), precisions_here("auto", "auto")[0]
-    )
+    runtime = open_runtime(find_encoder(ENCODER), settle_runtime("auto", "auto"), precisions_here("auto", "auto")[0])
     first = [stage.image(folder / "first.jpg", 256)]
-    histograph.extract(first, out=stage.empty()), plain.extract(plans_for(first, folder)[0], folder)
+    histograph.extract(first, out=stage.empty(), encoder=ENCODER), plain.extract(plans_for(first, folder)[0], folder)
     for name, (paths, mpp) in inputs.items():
         plans, tiles = plans_for(paths, folder, mpp)
         ours, alone = (
-            seconds(histograph.extract, paths, out=stage.empty(), slide_mpp=mpp),
+            seconds(histograph.extract, paths, out=stage.empty(), encoder=ENCODER, slide_mpp=mpp),
             encoding_seconds(runtime, tiles),
         )
         note = f"{tiles} tiles; {ours / alone:.2f} of the encoder's own time"
         yield Lap(name, "Python", ours, "plain script", seconds(plain.extract, plans, folder), note)
-        ours = command("extract", *paths, "--out", stage.empty(), *["--slide-mpp", mpp] * bool(mpp))
+        ours = command(
+            "extract", *paths, "--out", stage.empty(), "--encoder", ENCODER, *["--slide-mpp", mpp] * bool(mpp)
+        )
         theirs = script(PEERS / "plain.py", "extract", plans, folder)
         yield Lap(name, "command", ours, "plain script", theirs, f"{ours / alone:.2f} of the encoder's own time")

@@ -18,12 +18,12 @@ from PIL import Image
 
 import histograph
 from histograph import options
-from histograph.encoders.table import ENCODERS
 from histograph.slides.writing import write_pyramid
 
 PEERS = Path(__file__).parents[1] / "peers"
-RECIPE = {"encoder": options.ENCODER, "mpp": options.MPP}
-WIDTH = ENCODERS[options.ENCODER].width
+ENCODER = "dinov2-small"  # the plain scripts' network, rather than the shorter default
+RECIPE = {"encoder": ENCODER, "mpp": options.MPP}
+WIDTH = 384
 
 
 class Lap(NamedTuple):
@@ -118,7 +118,7 @@ class Stage:
 
     @cached_property
     def model(self):
-        """Of synthetic bags declared as the default encoder's: its grades mean nothing, and take the usual time."""
+        """Of synthetic bags declared as the encoder's: its grades mean nothing, and take the usual time."""
         bags = self.bags(300, 16)
         return histograph.train(bags, labels=bags / "labels.csv", out=self.empty(), epochs=3, **RECIPE).folder
 

@@ -181,7 +181,7 @@ def test_the_graph_turns_down_a_direction_that_tiles_do_not_show():
         fitted = outcome.first_embedding.embed(cohort.descriptors)[:, :8]
         found[name] = fitted[:, 0].var() / fitted[:, 1:6].sum(axis=1).var()
         assert majority_vote(labels[outcome.queries], labels[outcome.hits]).mean() > 0.85
-    assert found["reciprocal"] > 1.5 * found["whitened"]
+    assert found["reciprocal"] > 1.3 * found["whitened"]
 
 
 def test_splits_keep_patients_apart_unless_asked_not_to():

@@ -216,7 +216,7 @@ def open_store(folder: Path, write: bool = False) -> Iterator[Store]:
     mode = "mode=rwc" if os.access(folder, os.W_OK) or Path(f"{path}-wal").exists() else "immutable=1"
     try:
         with closing(
-            sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", 30, isolation_level=None, uri=True)
+            sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", timeout=30, isolation_level=None, uri=True)
         ) as connection:
             tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
             if tables and not tables >= _TABLES:
