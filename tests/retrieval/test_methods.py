@@ -146,12 +146,12 @@ def test_whitening_is_the_inverse_root_of_the_covariance():
 
 
 def test_the_default_follows_the_labels_and_is_scored_beside_nearest():
-    choice = validated(choose_method(examples(), "default"), examples(), "reciprocal")
-    assert (choice.method, list(choice.scores)) == ("labelled-lightly", ["nearest", "reciprocal", "labelled-lightly"])
+    choice = validated(choose_method(examples(), "default"), examples(), "whitened")
+    assert (choice.method, list(choice.scores)) == ("labelled-lightly", ["nearest", "whitened", "labelled-lightly"])
     assert choice.scores[choice.method].overall > choice.scores["nearest"].overall + 0.1
     unlabelled = replace(examples(), labels=[None] * 60)
-    choice = validated(choose_method(unlabelled, "default"), unlabelled, "reciprocal")
-    assert (choice.method, choice.scores) == ("reciprocal", {})
+    choice = validated(choose_method(unlabelled, "default"), unlabelled, "whitened")
+    assert (choice.method, choice.scores) == ("whitened", {})
 
 
 @given(st.integers(0, 99), st.integers(2, 30), st.integers(1, 5))

@@ -22,6 +22,7 @@ def test_the_manuals_examples_run(tmp_path, tiny, monkeypatch, capsys):
         # Only to be quick: a tiny encoder, and few epochs.
         quick = ["--epochs", "1"] if " train " in command else []
         quick += ["--encoder", tiny] if re.search(" extract | inspect | index (add|evaluate) ", command) else []
+        quick += ["--encoder", tiny] * ("h encoders compare " in command)
         quick += ["--steps", "1", "--restarts", "1", "--queries", "1"] * bool(re.search("h (attack|audit) ", command))
         quick += ["--attack", "fgsm@2/255"] * ("h audit " in command)
         quick += ["--encoder", tiny, "--attack", "noise", "--model", "mean", "--epochs", "1"] * (

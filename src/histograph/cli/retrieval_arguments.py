@@ -26,7 +26,7 @@ def add_index_commands(parser: ArgumentParser) -> None:
     for each in (add, remove, refit, info):
         each.add_argument("archive", metavar="ARCHIVE", help="the archive's folder")
     for each in (add, refit):
-        each.add_argument("--method", metavar="NAME", help="(default: labelled-lightly, or reciprocal without labels)")
+        each.add_argument("--method", metavar="NAME", help="(default: labelled-lightly, or whitened without labels)")
     remove.add_argument("ids", nargs="+", metavar="ID", help="ids or file names")
     add.add_argument("inputs", nargs="+", metavar="INPUT", help=ANY_INPUT)
     add_label_options(add, required=False)

@@ -76,7 +76,7 @@ METHODS = {
     "labelled": Method("whitened", label_weight=1.0),
 }
 PUBLISHED = ("nearest", "gae", "vgae", "arvga", "a-arvgae")
-WITH_LABELS, WITHOUT_LABELS = "labelled-lightly", "reciprocal"
+WITH_LABELS, WITHOUT_LABELS = "labelled-lightly", "whitened"
 MODIFIERS = ("transformer", "mlp-decoder", "ensemble")
 _ENSEMBLE = 3
 
