@@ -34,7 +34,7 @@ def trace(size, side):
             first, last = (
                 np.clip(c, 0, np.subtract(size, 1)).astype(int) // span for c in (corner, corner + SCREEN * 2**power)
             )
-            tiles |= dict.fromkeys(itertools.product([power], *map(range, first, last + 1)))
+            tiles |= dict.fromkeys(itertools.product([power], *map(range, first, last + 1, strict=True)))
     return list(tiles)
 
 

@@ -1,7 +1,7 @@
 """Names for the arrays that pass between packages."""
 
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,6 @@ Pixels = NDArray[np.uint8]
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
-T = TypeVar("T")
 
 
 def library_of(array: Any) -> Any:
@@ -19,6 +18,6 @@ def library_of(array: Any) -> Any:
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
-def under(tensors: dict[str, T], name: str) -> dict[str, T]:
+def under[T](tensors: dict[str, T], name: str) -> dict[str, T]:
     """The part of a state dictionary whose keys start with `name`, without it."""
     return {key.removeprefix(f"{name}."): value for key, value in tensors.items() if key.startswith(f"{name}.")}

@@ -28,7 +28,7 @@ class InputError(HistographError):
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}. {self.remedy}."
 
-    def as_failure(self, slide: str | PathLike[str] = THIS_SLIDE) -> "Failure":
+    def as_failure(self, slide: str | PathLike[str] = THIS_SLIDE) -> Failure:
         return Failure(_on_one_line(slide) if self.source == THIS_SLIDE else self.source, self.cause, self.remedy)
 
 

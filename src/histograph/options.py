@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Literal, Protocol, TypeVar, cast, get_args
+from typing import Literal, Protocol, cast, get_args
 
 from histograph.errors import UsageError
 
-T = TypeVar("T")
 StrPath = str | PathLike[str]
 Inputs = StrPath | Iterable[StrPath]
 
@@ -56,7 +55,7 @@ PORT = 8765
 DEMO_FOLDER = "histograph-demo"
 
 
-def listed(values: Iterable[T]) -> list[T]:
+def listed[T](values: Iterable[T]) -> list[T]:
     """Without repeats. Callers pass a lone name or number too, which stands for a list of it."""
     return [cast(T, values)] if isinstance(values, str | float | int) else list(dict.fromkeys(values))
 

@@ -1,7 +1,5 @@
 """What `inspect` found, for people."""
 
-from __future__ import annotations
-
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence

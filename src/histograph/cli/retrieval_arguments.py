@@ -73,7 +73,7 @@ def add_search_options(parser: ArgumentParser) -> None:
 def _region(text: str) -> tuple[int, ...]:
     try:
         x, y, width, height = (round(float(part)) for part in text.split(","))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ArgumentTypeError(f"{text!r} is not four numbers X,Y,W,H") from None
     return x, y, width, height
 

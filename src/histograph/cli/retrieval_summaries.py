@@ -1,7 +1,5 @@
 """The results of the search commands in a few lines for people."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

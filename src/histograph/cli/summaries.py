@@ -1,7 +1,5 @@
 """Each command's result in a few lines for people."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any

@@ -53,7 +53,7 @@ class Patients:
     """Whether a table or the file's name says who that is."""
     likely_duplicates: list[tuple[int, int]] = field(default_factory=list)
 
-    def __getitem__(self, rows: Integers | Mask) -> "Patients":
+    def __getitem__(self, rows: Integers | Mask) -> Patients:
         return Patients(self.groups[rows], self.is_named[rows])
 
     @property

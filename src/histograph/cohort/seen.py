@@ -67,7 +67,7 @@ class Seen:
         if self.salt is None:
             return [f"{kind}:{name}" for kind, name in keys]
         digest = functools.partial(_digest, self.salt, self.cost)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             return list(pool.map(digest, keys))
 
 

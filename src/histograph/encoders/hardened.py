@@ -31,7 +31,7 @@ def encoder_in(model: Path) -> Path:
     """The hardened encoder of the model in that folder."""
     try:
         folder = encoder_folder(model, json.loads((model / "model.json").read_bytes())["recipe"]["weights_sha256"])
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         folder = model / _PREFIX
     if not folder.is_dir():
         raise InputError(

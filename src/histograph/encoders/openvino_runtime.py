@@ -66,11 +66,11 @@ class OpenVinoRuntime:
         preprocessing = self._encoder.entry.preprocessing
         return np.concatenate([self._model(network_input(tile, preprocessing)) for tile in tiles])
 
-    def in_fp32(self) -> "OpenVinoRuntime":
+    def in_fp32(self) -> OpenVinoRuntime:
         return OpenVinoRuntime(self._encoder, "fp32", None)
 
 
-def convert(network: "nn.Module", size_px: int, name: str) -> Any:
+def convert(network: nn.Module, size_px: int, name: str) -> Any:
     """The network as an OpenVINO model of one uint8 tile."""
     import torch
 
@@ -131,7 +131,7 @@ def compile_once(name: str, identity: Sequence[object], precision: str, make: Ca
     cached = cache_folder() / f"{key[:32]}.blob"
     try:
         return _load(cached, cached.stat().st_mtime_ns, **config)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         log.info("Compiling %s in %s for this processor; later runs reuse it", name, precision)
     with suppress(OSError):
         _check_record(cached).unlink()  # it vouched for another compilation

@@ -26,7 +26,7 @@ class Runtime(Protocol):
     def encode(self, tiles: Pixels) -> Floats:
         """uint8 tiles (batch, height, width, 3) to float32 features (batch, width). Thread-safe."""
 
-    def in_fp32(self) -> "Runtime":
+    def in_fp32(self) -> Runtime:
         """The same encoder on the same device."""
 
 

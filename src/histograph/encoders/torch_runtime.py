@@ -27,7 +27,7 @@ class TorchRuntime:
             self._network = take_shortcuts(self._network).to(self._device)
         self._lock = threading.Lock()
         self.batch_size = 64 if self._on_gpu else 8
-        self.concurrency = min(os.cpu_count() or 2, 16) + 1 if self._on_gpu else 2
+        self.concurrency = min(os.process_cpu_count() or 2, 16) + 1 if self._on_gpu else 2
         size = encoder.entry.preprocessing.size_px
         self.width = self.encode(np.zeros((1, size, size, 3), np.uint8)).shape[1]
 
@@ -39,7 +39,7 @@ class TorchRuntime:
             features = self._network(batch.to(self._device, non_blocking=True))
         return features.float().cpu().numpy()  # waits outside the lock, so the next batch is queued meanwhile
 
-    def in_fp32(self) -> "TorchRuntime":
+    def in_fp32(self) -> TorchRuntime:
         exact = copy.copy(self)
         exact._half = None
         return exact

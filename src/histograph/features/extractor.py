@@ -57,7 +57,7 @@ class Extractor(Portable):
     @property
     def readers(self) -> int:
         """How many processes decode slides. A GPU outruns any one, and leaves the cores free for more."""
-        cores = os.cpu_count() or 1
+        cores = os.process_cpu_count() or 1
         return min(cores, _MOST_READERS) if self.runtime_name == "cuda" else -(-cores // _CORES_A_READER)
 
     @property

@@ -53,7 +53,7 @@ class Extraction:
     def file(self, slide_id: str) -> Path:
         return self.folder / f"{slide_id}.h5"
 
-    def include(self, share: "Extraction") -> None:
+    def include(self, share: Extraction) -> None:
         if share.tiles:
             self.reading_share += (share.reading_share - self.reading_share) * share.tiles / (self.tiles + share.tiles)
         if share.precision == "fp32":

@@ -41,7 +41,7 @@ class Recipe:
         """What decides a tile's features, whatever the encoder is called."""
         return self.weights_sha256, self.preprocessing, self.readout
 
-    def differences(self, other: "Recipe") -> list[str]:
+    def differences(self, other: Recipe) -> list[str]:
         """What keeps these features from standing in for `other`. fp32 and half precision do not."""
         found = []
         if self.weights_sha256 and other.weights_sha256:
@@ -63,7 +63,7 @@ class Recipe:
             found.append(f"precision {self._arithmetic()}, not {other._arithmetic()}")
         return found
 
-    def require(self, wanted: "Recipe", source: str) -> None:
+    def require(self, wanted: Recipe, source: str) -> None:
         """Refuse `source`, which has this recipe, unless it can stand in for `wanted`."""
         if found := self.differences(wanted):
             remedy = "Extract it with the same settings"

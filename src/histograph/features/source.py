@@ -23,8 +23,8 @@ class Source:
         path: Path,
         declared_mpp: float | None = None,
         mask: Path | None = None,
-        known: "Source | None" = None,
-    ) -> "Source":
+        known: Source | None = None,
+    ) -> Source:
         require_utf8(str(path.absolute()), path)
         try:
             stamp, place = stamp_of(path), path.absolute()
@@ -37,14 +37,14 @@ class Source:
                 "Check the path and its permissions",
             ) from error
 
-    def gives_same_tiles(self, other: "Source") -> bool:
+    def gives_same_tiles(self, other: Source) -> bool:
         return (self.sha256, self.declared_mpp, self.mask_sha256) == (
             other.sha256,
             other.declared_mpp,
             other.mask_sha256,
         )
 
-    def require_successor(self, earlier: "Source", holder: Path) -> None:
+    def require_successor(self, earlier: Source, holder: Path) -> None:
         """Refuse to take over what `holder` keeps of `earlier`, unless this is that slide or lies in its place."""
         if self.sha256 != earlier.sha256 and Path(self.path).resolve() != Path(earlier.path).resolve():
             cause = f"{holder} holds another slide of the same name, {earlier.path}"

@@ -21,7 +21,7 @@ from histograph.slides.tiling import Tiling, tile_slide, why_no_tiles
 
 _TILES_TIMED = 4
 _LIKENESS_PX = 24
-READERS = min(os.cpu_count() or 1, 8)
+READERS = min(os.process_cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,9 @@ def survey_slide(name: str, path: Path, tiler: Tiler, seeks_tissue: bool) -> Sur
 
 def extraction_seconds(reading: float, encoding: float, extractor: Extractor) -> float:
     """`reading` is one core's time. It shares the cores with the encoder, unless that runs on a GPU."""
-    return max(reading / READERS, encoding) if extractor.runtime_name == "cuda" else reading / READERS + encoding
+    if extractor.runtime_name == "cuda":
+        return max(reading / extractor.readers, encoding)
+    return reading / READERS + encoding
 
 
 def survey_features(name: str, path: Path, declared: Declaration) -> Surveyed:

@@ -33,7 +33,7 @@ class Sample:
         self.texture = None if texture is None else torch.from_numpy(texture)
 
     @classmethod
-    def of(cls, bag: Bag) -> "Sample":
+    def of(cls, bag: Bag) -> Sample:
         return cls(
             bag.features,
             bag.coords,
@@ -51,17 +51,17 @@ class Sample:
         """A copy of the tiles' features, followed by the whole-image vector if there is one."""
         return torch.cat([self.x] if self.whole_image is None else [self.x, self.whole_image[None]]).numpy()
 
-    def with_vectors(self, vectors: Floats, texture: Floats | None = None) -> "Sample":
+    def with_vectors(self, vectors: Floats, texture: Floats | None = None) -> Sample:
         changed = Sample(vectors[: len(self.x)], self.coords, None if self.whole_image is None else vectors[-1])
         changed.texture = self.texture if texture is None else torch.from_numpy(texture)
         changed.tile_level0_px = self.tile_level0_px
         return changed if self.coords is None else changed.with_graph(self.graph)
 
-    def with_tiles(self, features: Floats, coords: Floats | None) -> "Sample":
+    def with_tiles(self, features: Floats, coords: Floats | None) -> Sample:
         whole_image = None if self.whole_image is None else self.whole_image.numpy()
         return Sample(features, coords, whole_image, None, self.tile_level0_px)
 
-    def with_graph(self, graph: TileGraph) -> "Sample":
+    def with_graph(self, graph: TileGraph) -> Sample:
         changed = copy.copy(self)
         changed.graph = graph
         return changed
@@ -78,7 +78,7 @@ class Batch:
     graph: GraphUnion
 
     @classmethod
-    def of(cls, samples: Sequence[Sample]) -> "Batch":
+    def of(cls, samples: Sequence[Sample]) -> Batch:
         wholes = [torch.zeros(s.x.shape[1]) if s.whole_image is None else s.whole_image for s in samples]
         return cls(
             torch.cat([sample.x for sample in samples]),
@@ -113,7 +113,7 @@ class Batch:
             return self.padded(values).sum(dim=1)
         return torch.stack([reduce(part, 0) for part in values.split(self.sizes.tolist())])
 
-    def with_features(self, x: Tensor, whole_image: Tensor) -> "Batch":
+    def with_features(self, x: Tensor, whole_image: Tensor) -> Batch:
         return replace(self, x=x, whole_image=whole_image)
 
 

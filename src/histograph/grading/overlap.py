@@ -25,7 +25,7 @@ class Candidate:
     mean_features: Floats
 
     @classmethod
-    def of(cls, bag: Bag, case: Case) -> "Candidate":
+    def of(cls, bag: Bag, case: Case) -> Candidate:
         return cls(case.identity(bag.id, bag.fingerprints), bag.features.mean(axis=0))
 
 

@@ -22,7 +22,7 @@ class SymmetricMatrix:
     values: Tensor
 
     @classmethod
-    def from_entries(cls, indices: Tensor, values: Tensor, size: int) -> "SymmetricMatrix":
+    def from_entries(cls, indices: Tensor, values: Tensor, size: int) -> SymmetricMatrix:
         """`indices` (2, entries) holds both (i, j) and (j, i). Repeated entries are summed."""
         keys, place = torch.unique(indices[0].long() * size + indices[1], return_inverse=True)
         row_starts = torch.searchsorted(keys, torch.arange(size + 1, device=keys.device) * size)
@@ -30,7 +30,7 @@ class SymmetricMatrix:
         return cls(row_starts.int(), (keys % size).int(), summed)
 
     @classmethod
-    def block_diagonal(cls, blocks: Sequence["SymmetricMatrix"]) -> "SymmetricMatrix":
+    def block_diagonal(cls, blocks: Sequence[SymmetricMatrix]) -> SymmetricMatrix:
         row_starts, columns, nodes, entries = [blocks[0].row_starts[:1]], [], 0, 0
         for block in blocks:
             row_starts.append(block.row_starts[1:] + entries)
@@ -46,10 +46,10 @@ class SymmetricMatrix:
     def rows(self) -> Tensor:
         return torch.repeat_interleave(self.row_starts.diff()).long()
 
-    def with_values(self, values: Tensor) -> "SymmetricMatrix":
+    def with_values(self, values: Tensor) -> SymmetricMatrix:
         return replace(self, values=values)
 
-    def squared(self) -> "SymmetricMatrix":
+    def squared(self) -> SymmetricMatrix:
         """M·M, with an entry for every two-step path that has a value or a gradient: one step may weigh zero."""
         return SymmetricMatrix(*_Square.apply(self.values, self))
 

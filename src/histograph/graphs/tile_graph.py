@@ -19,7 +19,7 @@ class TileGraph:
         self.adjacency = normalised_adjacency(edge_index, size, edge_weight)
 
     @classmethod
-    def of_pairs(cls, pairs: Integers, size: int, weight: Tensor | None = None) -> "TileGraph":
+    def of_pairs(cls, pairs: Integers, size: int, weight: Tensor | None = None) -> TileGraph:
         """`pairs` names each edge once, as `pairs` below does."""
         ends = torch.from_numpy(np.stack(np.divmod(pairs, size)))
         return cls(torch.cat([ends, ends.flip(0)], dim=1), size, None if weight is None else weight.repeat(2))

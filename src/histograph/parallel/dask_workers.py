@@ -5,7 +5,6 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import TypeVar
 
 import distributed
 
@@ -14,8 +13,6 @@ from histograph.options import Scheduler
 from histograph.parallel.workers import WorkerLost, Workers, pack, run_packed
 from histograph.progress import log
 
-T = TypeVar("T")
-R = TypeVar("R")
 _ROUNDS = 3
 
 
@@ -25,7 +22,7 @@ class DaskWorkers(Workers):
     def __init__(self, scheduler: Scheduler, beacon: Path) -> None:
         self._beacon, self._client = beacon, _connect(scheduler)
 
-    def ask_each(self, question: Callable[[], R]) -> list[R]:
+    def ask_each[R](self, question: Callable[[], R]) -> list[R]:
         for _ in range(_ROUNDS):
             if not self._client.nthreads():
                 log.info("Waiting for the cluster's first worker")
@@ -40,7 +37,7 @@ class DaskWorkers(Workers):
         cause = briefly(errors[0]) if errors else "they keep leaving"
         raise HistographError(f"The workers cannot run Histograph ({cause}). Start them in this environment.")
 
-    def each(self, work: Callable[[T], R], items: Mapping[str, T]) -> Iterator[tuple[str, R | InputError]]:
+    def each[T, R](self, work: Callable[[T], R], items: Mapping[str, T]) -> Iterator[tuple[str, R | InputError]]:
         """Dask gives the item of a worker that dies to another."""
         packed = self._client.submit(bytes, pack(work, self._beacon), pure=False)
         tasks = self._client.map(run_packed, [packed] * len(items), list(map(pickle.dumps, items.values())), pure=False)

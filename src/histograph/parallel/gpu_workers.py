@@ -6,15 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TypeVar
 
 from histograph.errors import HistographError, InputError, briefly
 from histograph.parallel.helper import Helper, HelperLost
 from histograph.parallel.workers import WorkerLost, Workers, pack, run_packed
 from histograph.progress import log
 
-T = TypeVar("T")
-R = TypeVar("R")
 _ATTEMPTS = 2
 
 
@@ -25,14 +22,14 @@ class GpuWorkers(Workers):
         self._beacon, self._is_closed, self._lock = beacon, False, threading.Lock()
         self._helpers = {gpu: _helper_on(gpu) for gpu in gpus}
 
-    def ask_each(self, question: Callable[[], R]) -> list[R]:
+    def ask_each[R](self, question: Callable[[], R]) -> list[R]:
         try:
             with ThreadPoolExecutor(len(self._helpers)) as pool:
                 return list(pool.map(lambda gpu: self._helper(gpu).call(question), self._helpers))
         except HelperLost as loss:
             raise HistographError("A GPU's process crashed. Choose sound GPUs with CUDA_VISIBLE_DEVICES.") from loss
 
-    def each(self, work: Callable[[T], R], items: Mapping[str, T]) -> Iterator[tuple[str, R | InputError]]:
+    def each[T, R](self, work: Callable[[T], R], items: Mapping[str, T]) -> Iterator[tuple[str, R | InputError]]:
         packed, idle = pack(work, self._beacon), SimpleQueue[str]()
         for gpu in self._helpers:
             idle.put(gpu)

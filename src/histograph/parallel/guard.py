@@ -5,12 +5,10 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from histograph.errors import InputError
 from histograph.parallel.helper import Helper, HelperLost
 
-T = TypeVar("T")
 PATIENCE_S = 120.0
 _lock = threading.Lock()
 
@@ -43,7 +41,7 @@ class Guard:
         self._own: Helper | None = None
         self._fault: InputError | None = None
 
-    def call(self, function: Callable[..., T], *arguments: object, anywhere: bool = False) -> T:
+    def call[T](self, function: Callable[..., T], *arguments: object, anywhere: bool = False) -> T:
         """Calls go to one reader, which has the file open, unless they may go `anywhere`: to the least busy."""
         if self._own is None:
             try:
@@ -74,7 +72,7 @@ class Guard:
             self._own.stop()
 
 
-def guarded(read: Callable[..., T], path: Path, *arguments: object) -> T:
+def guarded[T](read: Callable[..., T], path: Path, *arguments: object) -> T:
     """`read(path, *arguments)` under a guard of its own."""
     guard = Guard(path)
     try:

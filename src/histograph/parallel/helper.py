@@ -15,9 +15,7 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import IO, Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import IO, Any, cast
 
 
 class HelperLost(Exception):
@@ -56,7 +54,7 @@ class Helper:
                 self._requests.flush()
         return answer
 
-    def call(self, function: Callable[..., T], *arguments: object, patience_s: float | None = None) -> T:
+    def call[T](self, function: Callable[..., T], *arguments: object, patience_s: float | None = None) -> T:
         """The function's result or exception. Thread-safe."""
         try:
             result, error = pickle.loads(self.send(function, *arguments).result(patience_s))

@@ -8,13 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, nullcontext
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from histograph.errors import HistographError, InputError
 from histograph.progress import watched
 
-T = TypeVar("T")
-R = TypeVar("R")
 _lock = threading.Lock()
 
 
@@ -30,16 +28,16 @@ class Workers:
 
     are_elsewhere = False
 
-    def ask_each(self, question: Callable[[], R]) -> list[R]:
+    def ask_each[R](self, question: Callable[[], R]) -> list[R]:
         """One answer from each worker that is there now."""
         return [question()]
 
-    def each(self, work: Callable[[T], R], items: Mapping[str, T]) -> Iterator[tuple[str, R | InputError]]:
+    def each[T, R](self, work: Callable[[T], R], items: Mapping[str, T]) -> Iterator[tuple[str, R | InputError]]:
         """Each item's name with its result, or with why it has none, as they finish."""
         for name, item in items.items():
             yield name, _attempt(work, item)
 
-    def __reduce__(self) -> tuple[type["Workers"], tuple[()]]:
+    def __reduce__(self) -> tuple[type[Workers], tuple[()]]:
         return Workers, ()  # a worker does its share itself
 
 
@@ -52,7 +50,7 @@ class WorkerLost(InputError):
         return cls(name, "each worker that took it up died", "Give the workers more memory, and run this again")
 
 
-def pack(work: Callable[[T], R], beacon: Path) -> bytes:
+def pack[T, R](work: Callable[[T], R], beacon: Path) -> bytes:
     """Work for `run_packed`. The file `beacon` lasts as long as the run."""
     return pickle.dumps((uuid.uuid4(), _release(), Path.cwd(), beacon.absolute(), pickle.dumps(work)))
 
@@ -86,7 +84,7 @@ def _unpack(run: uuid.UUID, work: bytes) -> Any:
     return pickle.loads(work)
 
 
-def _attempt(work: Callable[[T], R], item: T) -> R | InputError:
+def _attempt[T, R](work: Callable[[T], R], item: T) -> R | InputError:
     try:
         return work(item)
     except InputError as error:

@@ -23,11 +23,11 @@ class Whitening(StoredTensors):
     shrinkage: Tensor
 
     @classmethod
-    def none(cls, width: int) -> "Whitening":
+    def none(cls, width: int) -> Whitening:
         return cls(axes=torch.zeros(width, 0), shrinkage=torch.zeros(0))
 
     @classmethod
-    def against(cls, variation: Tensor, floor: float = 0.1) -> "Whitening":
+    def against(cls, variation: Tensor, floor: float = 0.1) -> Whitening:
         """`variation` is (rows, width), in the units of what will be whitened.
 
         Variances below `floor` times their mean are left alone.

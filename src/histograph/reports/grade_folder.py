@@ -69,7 +69,7 @@ class GradeFolder:
         output.check(PREDICTIONS)
         try:
             earlier = _RECORD.validate_json(self._file.read_bytes())
-        except (FileNotFoundError, ValidationError):
+        except FileNotFoundError, ValidationError:
             earlier = _Record("", 0)
         if earlier.model != model and earlier.rows and not overwrite:
             cause = "holds the grades of another model"

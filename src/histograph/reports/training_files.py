@@ -60,7 +60,7 @@ def copy_figures(original: Path, folder: ModelFolder, moved: Movement) -> list[s
     """For a shareable model. Figures by site go, since a small site's are nearly one patient's diagnosis."""
     try:
         metrics, curves = (json.loads((original / name).read_bytes()) for name in ("metrics.json", "curves.json"))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         log.warning("%s has no record of its training, so its copy has no figures either", original)
         return []
     split = {key: value for key, value in metrics["split"].items() if key in ("method", "by", "folds", "seed")}

@@ -39,7 +39,7 @@ class Examples:
     hit_groups: Integers
     """Examples that share a number give a search one hit at most."""
 
-    def take(self, rows: Integers) -> "Examples":
+    def take(self, rows: Integers) -> Examples:
         new_row = np.full(len(self.labels), -1)
         new_row[rows] = np.arange(len(rows))
         owners = new_row[self.variation_rows]

@@ -41,7 +41,7 @@ def _read(path: Path, load: Callable[[bytes], object], kind: type, name: str, re
             key = load(file.read(4096))
     except OSError as error:
         raise InputError(path, f"cannot be read ({error.strerror})", remedy) from error
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         key = None
     if not isinstance(key, kind):
         raise InputError(path, f"is not an unencrypted Ed25519 {name} key", remedy)

@@ -54,7 +54,7 @@ def ends_in(path: Path, name: str) -> bool:
     return 0 < len(wanted) < len(own) and own[-len(wanted) :] == wanted
 
 
-def write_seal(path: Path, key: Ed25519PrivateKey, name: str | None = None) -> "Seal":
+def write_seal(path: Path, key: Ed25519PrivateKey, name: str | None = None) -> Seal:
     """Without a `name`, that of the seal which it replaces is kept if it still fits. Otherwise it is the path's own."""
     file = seal_file(path)
     if file.name == SEAL_FILE and path.is_file():
@@ -83,7 +83,7 @@ def write_seal(path: Path, key: Ed25519PrivateKey, name: str | None = None) -> "
     return Seal.parse(file, stored)
 
 
-def _seal_to_replace(file: Path) -> "Seal | None":
+def _seal_to_replace(file: Path) -> Seal | None:
     if not os.path.lexists(file):
         return None
     remedy = "Move it away or, if you do not need it, delete it; then seal again"
@@ -141,7 +141,7 @@ class Seal:
             is_named, sealed_at, sha256 = signed["format_version"] != 1, signed["sealed_at"], signed["sha256"]
             name = signed["name"] if is_named else ""
             os.fsencode("".join([name, sealed_at, *sha256, *sha256.values()]))  # all is text that a path can hold
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        except ValueError, TypeError, KeyError, AttributeError, RecursionError:
             raise InputError(
                 file, "is not a Histograph seal, or is a damaged one", "Restore it, or delete it and seal again"
             ) from None
@@ -221,5 +221,5 @@ def _hashes(files: Iterable[Path]) -> list[str | None]:
         except OSError:
             return None
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(os.process_cpu_count() or 1, 8)) as pool:
         return list(pool.map(digest, files))

@@ -106,7 +106,7 @@ def read_budget(budget: Budget) -> float:
         return float(
             Fraction(float(numerator)) / Fraction(float(denominator or 1)) / (100 if text.endswith("%") else 1)
         )
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         raise UsageError(f"The budget {text!r} is not a number. Write it as 2/255, 0.1 or 5%.") from None
 
 

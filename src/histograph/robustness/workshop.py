@@ -64,7 +64,7 @@ class Workshop:
         return EncoderGradients(extractor.encoder, extractor.tiler.views, extractor.runtime_name == "cuda")
 
     @cached_property
-    def transfer(self) -> "TransferNetwork":
+    def transfer(self) -> TransferNetwork:
         return TransferNetwork(self.extractor.runtime_name)
 
 

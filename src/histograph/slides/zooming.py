@@ -23,7 +23,7 @@ class ZoomTiles:
         self.slide = slide
         try:
             self._levels = JpegLevels.of(slide)
-        except (OSError, ValueError, InputError):  # a damaged tile there must not hide the rest of the slide
+        except OSError, ValueError, InputError:  # a damaged tile there must not hide the rest of the slide
             self._levels = None
         self.side = self._levels.side if self._levels else _SIDE
         self.top_power = max(math.ceil(math.log2(max(slide.size) / self.side)), 0)

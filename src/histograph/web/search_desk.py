@@ -68,7 +68,7 @@ class SearchDesk:
             image = Image.open(io.BytesIO(content), formats=("PNG", "JPEG", "TIFF"))
         except Image.DecompressionBombError:
             raise too_large from None
-        except (UnidentifiedImageError, OSError):
+        except UnidentifiedImageError, OSError:
             raise UsageError("That is not a PNG, JPEG or TIFF image. Save it as one of those.") from None
         if image.width * image.height > MOST_QUERY_PIXELS:
             raise too_large

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
@@ -11,8 +11,6 @@ from histograph.web.attack_desk import AttackDesk
 from histograph.web.grading_desk import GradingDesk
 from histograph.web.search_desk import SearchDesk
 from histograph.web.shelf import Shelf
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Viewer:
     search: SearchDesk | None
 
 
-def needed(desk: T | None, option: str) -> T:
+def needed[T](desk: T | None, option: str) -> T:
     if desk is None:
         raise HTTPException(409, f"Start the viewer with {option} for this.")
     return desk

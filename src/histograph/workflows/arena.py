@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 from histograph.discovery import is_feature_file
 from histograph.errors import Failure, HistographError, InputError, UsageError, name_a_few
@@ -17,8 +16,6 @@ from histograph.robustness.surrogate import Surrogate
 from histograph.robustness.workshop import Workshop
 from histograph.storage import exclusive_folder, scratch_folder
 from histograph.workflows.inputs import RecipeFollower, workers_for
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -33,7 +30,7 @@ class Arena:
     def subject(self, name: str, label: int | None) -> Subject:
         return read_subject(self.follower, name, self.features[name], self.inputs[name], label)
 
-    def each(self, use: Callable[[Subject], T], labels: Mapping[str, int | None]) -> Iterator[tuple[str, T]]:
+    def each[T](self, use: Callable[[Subject], T], labels: Mapping[str, int | None]) -> Iterator[tuple[str, T]]:
         """`use` on each slide that `labels` names. One bad slide does not stop the rest."""
         for name in [name for name in self.features if name in labels and name not in self.failed]:
             try:

@@ -29,7 +29,7 @@ class Export:
     folder: Path
     files: list[Path]
     failures: list[Failure]
-    moved: "Movement | None" = None
+    moved: Movement | None = None
     """For a shareable model: how far its probabilities are from the original's."""
 
 

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from histograph import options
 from histograph.discovery import is_feature_file
@@ -34,8 +33,6 @@ from histograph.slides.masks import mask_files
 from histograph.slides.slide import Box
 from histograph.slides.tiling import Tiling, TilingSettings
 from histograph.storage import hash_values
-
-T = TypeVar("T")
 
 
 def optional_path(path: StrPath | None) -> Path | None:
@@ -114,7 +111,7 @@ class RecipeFollower:
         )
         return Tiler(settings, optional_path(self.mask), recipe.views, recipe.whole_image_only)
 
-    def apply(
+    def apply[T](
         self, use: Callable[[Bag], T], files: dict[str, Path], folder: Path, doing: str
     ) -> tuple[list[T], list[Failure]]:
         """Call `use` on each input's bag. Slides are extracted into `folder`, where a later run finds them."""
@@ -129,7 +126,7 @@ class RecipeFollower:
                 bar.update()
         return [results[name] for name in ready if name in results], failures
 
-    def _use(self, use: Callable[[Bag], T], item: tuple[str, Path, Path]) -> T:
+    def _use[T](self, use: Callable[[Bag], T], item: tuple[str, Path, Path]) -> T:
         return use(self.read(*item))
 
     def read(self, name: str, features: Path, given: Path) -> Bag:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from histograph.features.extractor import Extractor
 from histograph.grading.metrics import grade_name
@@ -20,8 +20,6 @@ from histograph.robustness.workshop import Workshop
 from histograph.storage import write_bytes
 from histograph.workflows.arena import read_subject, spread_of
 from histograph.workflows.inputs import RecipeFollower
-
-T = TypeVar("T")
 
 
 class Assignment(NamedTuple):
@@ -76,6 +74,6 @@ class SlideAudit(Portable):
         return outcomes, {trial: file for trial, file in files.items() if file.exists()}
 
 
-def _given(part: T | None) -> T:
+def _given[T](part: T | None) -> T:
     assert part is not None  # the audit makes whatever its trials need
     return part

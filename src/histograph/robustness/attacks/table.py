@@ -55,7 +55,7 @@ class Attack:
     """In place of the unit's usual one."""
     against: Defence = "grade"
 
-    def __reduce__(self) -> tuple[Callable[[str], "Attack"], tuple[str]]:
+    def __reduce__(self) -> tuple[Callable[[str], Attack], tuple[str]]:
         return find_attack, (self.name,)  # a worker takes it from its own table
 
     @property

@@ -24,7 +24,7 @@ class FeatureThreat:
     """κΣ^½: a tile's features can move by u · reach, for any u of length 1."""
 
     @classmethod
-    def measure(cls, student: Student, batches: Iterable[Tensor]) -> "FeatureThreat":
+    def measure(cls, student: Student, batches: Iterable[Tensor]) -> FeatureThreat:
         """κ is fitted to real one-step attacks on the differences between classes, and then enlarged."""
         network, classes = student.network, student.class_directions()
         generator, responses, aims, shifts = torch.Generator().manual_seed(0), [], [], []

@@ -43,7 +43,7 @@ class Lessons:
     codes: list[Tensor]
 
     @classmethod
-    def of(cls, slides: Sequence[SlideTiles], labels: Integers, classes: Classes) -> "Lessons":
+    def of(cls, slides: Sequence[SlideTiles], labels: Integers, classes: Classes) -> Lessons:
         """Most tiles of a cancer slide are not cancer. The teacher's tile scorer tells which are."""
         one_hot = functional.one_hot(torch.from_numpy(labels), len(classes.names)).float()
         soft_labels = [row.repeat(len(slide.pixels), 1) for row, slide in zip(one_hot, slides, strict=True)]
