@@ -10,10 +10,13 @@ import torch
 import transformers
 from making import downloading, encoder_folder, pretrained, stained
 
+from histograph import options
+from histograph.encoders import quantisation
 from histograph.encoders.depths import shared_passes
 from histograph.encoders.encoder import find_encoder
 from histograph.encoders.gradients import EncoderGradients
 from histograph.encoders.networks import build_network
+from histograph.encoders.openvino_runtime import convert
 from histograph.encoders.runtime import open_runtime
 from histograph.encoders.shortcuts import take_shortcuts
 from histograph.errors import InputError, UsageError
@@ -53,6 +56,21 @@ def test_dinov2_blocks_equal_the_hidden_states_of_transformers():
     assert len(network.model.blocks) == 8
     assert torch.allclose(network(tiles(224)), expected, atol=2e-3)
     assert torch.allclose(take_shortcuts(network)(tiles(224)), expected, atol=2e-3)
+
+
+def test_the_default_is_block_8_of_transformers_dinov2_at_168_px():
+    network = take_shortcuts(build_network(pretrained(options.ENCODER)))
+    model = downloading(transformers.AutoModel.from_pretrained, "facebook/dinov2-small")
+    with torch.no_grad():
+        tokens = model.layernorm(model(network.normalised(tiles(168)), output_hidden_states=True).hidden_states[8])
+    assert tokens.shape[1] == 1 + 12 * 12
+    assert torch.allclose(network(tiles(168)), torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1), atol=2e-3)
+
+
+@pytest.mark.parametrize(("readout", "in_floating_point"), [("@2", 1 + 2), ("@2:class", 1 + 1 + 7)])
+def test_int8_leaves_out_the_stem_attention_and_a_block_of_the_class_token_alone(vit, readout, in_floating_point):
+    model = convert(take_shortcuts(build_network(find_encoder(vit + readout))), 160, "")
+    assert len(quantisation._settings(model)["ignored_scope"].names) == in_floating_point
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import faulty_reader
@@ -14,6 +15,7 @@ from PIL import Image
 
 import histograph
 from histograph.encoders.hub import fetch
+from histograph.features.extractor import Extractor
 from histograph.features.reading import read_bag
 from histograph.grading.member import Member
 from histograph.parallel import guard
@@ -38,6 +40,29 @@ def test_a_reader_that_crashes_or_hangs_costs_one_slide(tmp_path, tiny, monkeypa
     assert cause in result.failures[0].cause
     for each in "az":
         assert np.array_equal(*(read_bag(tmp_path / run / f"{each}.h5").features for run in ("sound", "f")))
+
+
+def test_several_readers_give_the_features_of_one_and_a_crash_still_costs_one_slide(tmp_path, tiny, monkeypatch):
+    for number, each in enumerate(("a", "b", "crashes", "z")):
+        slide_file(tmp_path / "in" / f"{each}.tiff", number)
+    histograph.extract(tmp_path / "in", out=tmp_path / "one", encoder=tiny)
+    monkeypatch.setattr(guard, "_readers_of", lambda _, readers=[]: readers)
+    monkeypatch.setattr(Extractor, "readers", 3)
+    monkeypatch.setattr(isolated, "_forward", faulty_reader.forward)
+    result = histograph.extract(tmp_path / "in", out=tmp_path / "three", encoder=tiny)
+    assert (result.extracted, list(causes(result))) == (["a", "b", "z"], ["crashes.tiff"])
+    for each in "abz":
+        assert np.array_equal(*(read_bag(tmp_path / run / f"{each}.h5").features for run in ("one", "three")))
+
+    usual, *others = guard.shared_readers()
+    guarded = guard.Guard(tmp_path)
+    for reader in (usual, *others):
+        reader.call(os.getpid)  # nothing is left waiting
+    assert guarded.call(os.getpid) == usual.call(os.getpid)
+    usual.send(time.sleep, 60), usual.send(time.sleep, 60)
+    assert guarded.call(os.getpid, anywhere=True) != guarded.call(os.getpid) == usual.call(os.getpid)
+    for reader in (usual, *others):
+        reader.stop()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe")

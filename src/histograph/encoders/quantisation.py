@@ -79,7 +79,7 @@ def _settings(model: Any) -> dict[str, Any]:
         parameters.activations_range_estimator_params = RangeEstimatorParametersSet.MINMAX  # clipping costs more
     return {
         "model_type": nncf.ModelType.TRANSFORMER if is_transformer else None,
-        "ignored_scope": nncf.IgnoredScope(names=stem + attention),
+        "ignored_scope": nncf.Scope(names=stem + attention),
         "advanced_parameters": parameters,
     }
 
