@@ -43,6 +43,20 @@ def test_a_folder_and_what_joins_its_features_keep_its_encoder_whatever_the_defa
     assert histograph.extract(images / "0.png", out=folder, encoder=f"{tiny}@3").extracted == ["0"]
 
 
+def test_one_stray_file_does_not_switch_a_folders_encoder(cohort, tiny, tmp_path, caplog):
+    images = [cohort / "images" / f"{n}.png" for n in range(3)]
+    histograph.extract(images[:2], out=tmp_path, encoder=f"{tiny}@2")
+    assert "another encoder" not in caplog.text
+    histograph.extract(images[2], out=tmp_path, encoder=f"{tiny}@3")
+    assert f"another encoder: 2 of {tiny}@2" in caplog.text
+    before = (tmp_path / "0.h5").read_bytes()
+    with pytest.raises(UsageError, match=r"several encoders: 2 of .*@2, 1 of .*@3"):
+        histograph.extract(images, out=tmp_path)
+    assert (tmp_path / "0.h5").read_bytes() == before
+    assert histograph.extract(images, out=tmp_path, encoder=f"{tiny}@2").extracted == ["2"]
+    assert len(histograph.extract(images, out=tmp_path).unchanged) == 3
+
+
 def test_a_model_follows_its_depth_when_the_encoder_moves_and_refuses_another(cohort, tiny, tmp_path):
     encoder, labels, image = shutil.copytree(tiny, tmp_path / "e"), cohort / "labels.csv", cohort / "images/0.png"
     histograph.extract(cohort / "images", out=tmp_path / "f", encoder=f"{encoder}@2")

@@ -73,7 +73,13 @@ def _encoders(listing: ArgumentParser) -> None:
     add("inputs", nargs="+", metavar="INPUT", help="slides, plain images, or folders of them")
     add_label_options(parser)
     add_class_options(parser)
-    add_encoder_option(parser, nargs="+", action="extend")
+    add(
+        "--encoder",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help=f"each is scored at all its depths, unless it ends in one, like NAME@6 (default: {options.ENCODER})",
+    )
     add("--sample", type=int, metavar="N", help=f"how many slides to draw (default: {options.SAMPLED_SLIDES})")
     add("--tiles", type=int, metavar="N", help=f"how many tiles to draw from each (default: {options.SAMPLED_TILES})")
     add("--seed", type=int, metavar="N", help="(default: 0)")

@@ -40,7 +40,10 @@ def answers(result: Search) -> Iterator[str]:
         verdict = ": no close match" if answer.close_match is False else ""
         yield f"{answer.query}, among {answer.level}s{verdict}"
         rows = [
-            (f"  {hit.rank}", hit.id, hit.label, hit.label_of, f"{hit.distance:.3f}", ",".join(map(str, hit.box or ())))
+            (
+                *(f"  {hit.rank}", hit.id, hit.label or "-", hit.label_of if hit.label else "-"),
+                *(f"{hit.distance:.3f}", ",".join(map(str, hit.box or ()))),
+            )
             for hit in answer.hits
         ]
         header = ("  rank", "id", "label", "label of", "distance", "x,y,w,h")

@@ -39,7 +39,7 @@ def _encoder_comparison(result: EncoderComparison) -> Iterator[str]:
     rows = [
         (
             *(s.encoder, f"{s.auroc:.3f}", f"{s.auroc_low:.2f} to {s.auroc_high:.2f}", f"{s.balanced_accuracy:.3f}"),
-            *(s.width, f"{s.tiles_per_second:.1f}", f"{s.hours:.2g}" if s.hours < 1 else f"{s.hours:.1f}"),
+            *(s.width, f"{s.tiles_per_second:.1f}", f"{s.hours:.2f}" if s.hours >= 0.01 else "<0.01"),
         )
         for s in result.scores
     ]
@@ -49,6 +49,8 @@ def _encoder_comparison(result: EncoderComparison) -> Iterator[str]:
     chosen = next(score for score in result.scores if score.encoder == result.recommended)
     if chosen.auroc_low <= 0.5:
         yield "The recommended one is not clearly above chance. Check the labels, or raise --sample and --tiles."
+    elif alike := sum(score.auroc >= chosen.auroc_low for score in result.scores) - 1:
+        yield f"{alike} other rows are within the recommended one's interval, so on more slides the order may change."
     yield f"Recommended: --encoder {result.recommended}, the fastest within {options.AS_GOOD} of the best AUROC."
 
 

@@ -92,7 +92,7 @@ def _timm_entry(name: str) -> EncoderEntry:
     if config is None:
         raise UsageError(
             f"There is no encoder called {name!r}. Choose from {', '.join(ENCODERS)}, "
-            "or give a timm name or a Hugging Face id."
+            "or give a timm name or a Hugging Face id. A depth and a pooling go after an @, as in NAME@8:mean."
         )
     return EncoderEntry(
         f"timm:{name}",

@@ -33,7 +33,7 @@ class Truncated(nn.Module):
     def __init__(self, model: nn.Module, readout: Readout, blocks: int, has_class_token: bool) -> None:
         super().__init__()
         if readout.depth > blocks:
-            raise CannotBeRead(f"can be read after 1 to {blocks}, not after {readout.depth}")
+            raise CannotBeRead(f"can be read after block or stage 1 to {blocks}, not after {readout.depth}")
         if readout.pooling == "class" and not has_class_token:
             raise CannotBeRead("has no class token")
         self.model: Any = model

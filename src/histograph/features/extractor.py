@@ -99,7 +99,7 @@ class Extractor(Portable):
 
     def recipe(self, width: int, scale_known: bool) -> Recipe:
         encoder, settings = self.encoder, self.tiler.settings
-        _, preprocessing, readout = _network_of(encoder)
+        _, preprocessing, readout = network_of(encoder)
         return Recipe(
             width,
             encoder.entry.name,
@@ -134,7 +134,7 @@ def settle_extractor(
     It is otherwise the fastest that all the workers offer.
     """
     is_free = precision == "auto"
-    alike = (each for each in recipes_of(folder.glob("*.h5")) if each.network == _network_of(encoder))
+    alike = (each for each in recipes_of(folder.glob("*.h5")) if each.network == network_of(encoder))
     earlier = following or next(alike, None)
     if calibration is not None and precision not in ("auto", "int8"):
         raise UsageError(f"--calibration is for int8, not {precision}. Leave one of the two out.")
@@ -179,7 +179,7 @@ def _passes(extractor: Extractor, slides: dict[str, Path]) -> bool:
     return extractor.runtime.passes(lambda: sample_tiles(slides, extractor.tiler, CHECKED_TILES, seed), afresh=True)
 
 
-def _network_of(encoder: Encoder) -> tuple[str, str, str | None]:
+def network_of(encoder: Encoder) -> tuple[str, str, str | None]:
     """As `Recipe.network`."""
     entry = encoder.entry
     return encoder.weights_hash, json.dumps(asdict(entry.preprocessing)), str(entry.readout or "") or None

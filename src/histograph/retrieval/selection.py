@@ -37,7 +37,9 @@ def choose_method(examples: Examples, asked: str, without_labels: str = WITHOUT_
     labels = label_numbers(examples.labels)
     patients = examples.groups[labels >= 0]
     if len(patients) < FEWEST_TO_FIT or labels.max() < 1 or len(set(patients)) < FEWEST_PATIENTS:
-        return Choice(without_labels, "too few labelled patients or classes to learn from labels")
+        return Choice(
+            without_labels, "too few had labels of their own when it was fitted; index refit takes up later ones"
+        )
     return Choice(WITH_LABELS, _BY_DEFAULT)
 
 
@@ -52,7 +54,8 @@ def validated(choice: Choice, examples: Examples, without_labels: str) -> Choice
     splits = [(rows[fold_of != fold], rows[fold_of == fold]) for fold in folds]
     scores = {name: _validate(examples, labels, splits, name) for name in ("nearest", without_labels, choice.method)}
     lead, queries = scores[choice.method].overall - scores["nearest"].overall, sum(len(tested) for _, tested in splits)
-    return Choice(choice.method, f"{choice.reason}; {lead:+.3f} over nearest on {queries} validation queries", scores)
+    reason = f"{choice.reason}; {lead:+.3f} over nearest in the mean of both scores, on {queries} validation queries"
+    return Choice(choice.method, reason, scores)
 
 
 def hits_in(embedding: Embedding, archived: Examples, queries: Floats, k: int) -> Integers:

@@ -149,6 +149,7 @@ def index_add(
         if stored is None and (given := {path: each for path, each in recipes.items() if is_feature_file(Path(path))}):
             shared_recipe(given)  # the first file has set the recipe, and may be the odd one; raising undoes it all
         if method is not None and method != editor.store.setting("method"):
+            log.info("Fitting the search with the method %s", method)
             editor.refit(method)
     shutil.rmtree(folder / _INCOMING, ignore_errors=True)
     return result

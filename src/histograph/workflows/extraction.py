@@ -5,11 +5,12 @@ from pathlib import Path
 from histograph import options
 from histograph.discovery import SLIDE_SUFFIXES
 from histograph.encoders.encoder import find_encoder
-from histograph.features.extractor import settle_extractor
-from histograph.features.kept_encoder import encoder_beside
+from histograph.features.extractor import network_of, settle_extractor
+from histograph.features.kept_encoder import encoder_beside, warn_of_other_encoders
 from histograph.features.pipeline import Extraction
 from histograph.features.tiler import Tiler
 from histograph.options import Inputs, Precision, RuntimeName, Scheduler, StrPath
+from histograph.progress import log
 from histograph.slides.tiling import TilingSettings
 from histograph.storage import exclusive_folder
 from histograph.workflows.gathering import gather
@@ -60,8 +61,11 @@ def extract(
     folder = Path(out)
     tiler = Tiler(TilingSettings(mpp, tile, min_tissue, slide_mpp), optional_path(mask), views, whole_image_only)
     slides, failures = gather(inputs, SLIDE_SUFFIXES)
-    encoder, weights = encoder_beside(folder.glob("*.h5"), encoder, weights)
-    found = find_encoder(encoder, optional_path(weights))
+    name, file = encoder_beside(folder.glob("*.h5"), encoder, weights)
+    found = find_encoder(name, optional_path(file))
+    log.info("The encoder is %s", found.entry.name)
+    if encoder or weights:
+        warn_of_other_encoders(folder, network_of(found))
     with exclusive_folder(folder), workers_for(slides, folder, scheduler, runtime, precision) as workers:
         extractor = settle_extractor(
             found, tiler, slides, folder, precision, runtime, optional_path(calibration), workers=workers
