@@ -1,6 +1,6 @@
 """Extraction from slide file to feature file, beside LazySlide with the same weights.
 
-The default encoder is a shorter network than `dinov2-small`, and is timed beside LazySlide on the whole one.
+The default and the fast encoder are shorter networks than `dinov2-small`, and are timed beside LazySlide on the whole one.
 
 Needs LazySlide in an environment of its own:
     python3 -m venv peer && peer/bin/pip install lazyslide
@@ -84,7 +84,7 @@ def main():
             "LazySlide tuned": timed(*peer, encoder, slide, work / "tuned.zarr", best) | {"note": best},
             "LazySlide as installed": timed(*peer, encoder, slide, work / "plain.zarr", "{}"),
         }
-        ours = [encoder, options.ENCODER] if encoder == "dinov2-small" else [encoder]
+        ours = [encoder, options.ENCODER, "dinov2-small-fast"] if encoder == "dinov2-small" else [encoder]
         for name, precision in itertools.product(ours, ("auto", "int8")):
             reference = open_runtime(find_encoder(name), "reference", "fp32")
             warm, out = work / f"{name}-{precision}-warm", work / f"{name}-{precision}"

@@ -58,13 +58,14 @@ def test_dinov2_blocks_equal_the_hidden_states_of_transformers():
     assert torch.allclose(take_shortcuts(network)(tiles(224)), expected, atol=2e-3)
 
 
-def test_the_default_is_block_8_of_transformers_dinov2_at_168_px():
-    network = take_shortcuts(build_network(pretrained(options.ENCODER)))
+@pytest.mark.parametrize(("name", "side"), [(options.ENCODER, 224), ("dinov2-small-fast", 168)])
+def test_the_named_short_encoders_are_block_8_of_transformers_dinov2(name, side):
+    network = take_shortcuts(build_network(pretrained(name)))
     model = downloading(transformers.AutoModel.from_pretrained, "facebook/dinov2-small")
     with torch.no_grad():
-        tokens = model.layernorm(model(network.normalised(tiles(168)), output_hidden_states=True).hidden_states[8])
-    assert tokens.shape[1] == 1 + 12 * 12
-    assert torch.allclose(network(tiles(168)), torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1), atol=2e-3)
+        tokens = model.layernorm(model(network.normalised(tiles(side)), output_hidden_states=True).hidden_states[8])
+    assert tokens.shape[1] == 1 + (side // 14) ** 2
+    assert torch.allclose(network(tiles(side)), torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1), atol=2e-3)
 
 
 @pytest.mark.parametrize(("readout", "in_floating_point"), [("@2", 1 + 2), ("@2:class", 1 + 1 + 7)])

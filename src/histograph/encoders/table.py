@@ -63,6 +63,8 @@ _ENTRIES = (
     EncoderEntry("dinov2-small", "dinov2", "facebook/dinov2-small", "Apache-2.0",
                  "vit_small_patch14_dinov2", 384),
     EncoderEntry("dinov2-small-short", "dinov2", "facebook/dinov2-small", "Apache-2.0",
+                 "vit_small_patch14_dinov2", 768, readout=Readout((8,))),
+    EncoderEntry("dinov2-small-fast", "dinov2", "facebook/dinov2-small", "Apache-2.0",
                  "vit_small_patch14_dinov2", 768, preprocessing=Preprocessing(168), readout=Readout((8,))),
     EncoderEntry("resnet18", "timm", "timm/resnet18.a1_in1k", "Apache-2.0", "resnet18", 512),
     EncoderEntry("resnet18-short", "short-resnet", "timm/resnet18.a1_in1k", "Apache-2.0", "resnet18", 256,
