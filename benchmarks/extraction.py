@@ -1,6 +1,6 @@
 """Extraction from slide file to feature file, beside LazySlide with the same weights.
 
-The default and the fast encoder are shorter networks than `dinov2-small`, and are timed beside LazySlide on the whole one.
+The default and the fast encoder are shorter than `dinov2-small`, and are timed beside LazySlide on all of it.
 
 Needs LazySlide in an environment of its own:
     python3 -m venv peer && peer/bin/pip install lazyslide
