@@ -55,7 +55,7 @@ def main():
     for name, (count, side) in COHORTS.items():
         slides, out = compose(work / name, patches, count, side), Path(tempfile.mkdtemp(dir=work))
         script = (sys.executable, PEERS / "plain_gpu.py", plans_for(slides, out)[0], out)
-        by_workers = [timed(*script, workers) for workers in (os.process_cpu_count() // 2, os.cpu_count())]
+        by_workers = [timed(*script, os.process_cpu_count() // share) for share in (2, 1)]
         runs = {"script": min(by_workers, key=lambda run: run["seconds"])}
         for encoder in args.encoder:
             run = runs[encoder] = timed(sys.executable, "-c", TIMED_CALL, first, work / name, out / encoder, encoder)

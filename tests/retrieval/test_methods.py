@@ -149,6 +149,7 @@ def test_the_default_follows_the_labels_and_is_scored_beside_nearest():
     choice = validated(choose_method(examples(), "default"), examples(), "whitened")
     assert (choice.method, list(choice.scores)) == ("labelled-lightly", ["nearest", "whitened", "labelled-lightly"])
     assert choice.scores[choice.method].overall > choice.scores["nearest"].overall + 0.1
+    assert choice.scores["whitened"].overall > choice.scores["nearest"].overall + 0.1
     unlabelled = replace(examples(), labels=[None] * 60)
     choice = validated(choose_method(unlabelled, "default"), unlabelled, "whitened")
     assert (choice.method, choice.scores) == ("whitened", {})

@@ -134,7 +134,8 @@ def settle_extractor(
     It is otherwise the fastest that all the workers offer.
     """
     is_free = precision == "auto"
-    alike = (each for each in recipes_of(folder.glob("*.h5")) if each.network == network_of(encoder))
+    network = network_of(encoder)
+    alike = (each for each in recipes_of(folder.glob("*.h5")) if each.network == network)
     earlier = following or next(alike, None)
     if calibration is not None and precision not in ("auto", "int8"):
         raise UsageError(f"--calibration is for int8, not {precision}. Leave one of the two out.")
